@@ -1,0 +1,21 @@
+"""Maximally invariant perturbations (Hara et al., arXiv 1806.07004) for Captum."""
+
+from captum_mip import metrics, plots
+from captum_mip.attribution import MaximalInvariantPerturbation
+from captum_mip.explanation import Explanation
+from captum_mip.layer import LayerMaximalInvariantPerturbation
+from captum_mip.options import Options
+from captum_mip.patches import patch_mask
+from captum_mip.ranges import RangeTable, range_table
+
+__all__ = [
+    "Explanation",
+    "LayerMaximalInvariantPerturbation",
+    "MaximalInvariantPerturbation",
+    "Options",
+    "RangeTable",
+    "metrics",
+    "patch_mask",
+    "plots",
+    "range_table",
+]

@@ -1,0 +1,101 @@
+"""Projected gradient ascent for a class change inside a box, on the real model."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captum_mip.linearize import Subject
+from captum_mip.tangents import Tangent
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard one search tries: on how many of the likeliest rivals, and how long."""
+
+    rivals: int
+    starts: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Finds:
+    """For each start: the point with the lowest margin, that margin, and the rival."""
+
+    points: Tensor
+    margins: Tensor
+    rivals: Tensor
+
+    def take(self, index: Tensor) -> "Finds":
+        return Finds(self.points[index], self.margins[index], self.rivals[index])
+
+
+class Attacker:
+    """Searches boxes around one example. Points have shape [starts, 1, features]."""
+
+    def __init__(self, subject: Subject, seed: int) -> None:
+        self._subject = subject
+        self._generator = torch.Generator().manual_seed(seed)
+        self._nearest = subject.margins[0].masked_fill(~subject.is_rival[0], torch.inf)
+
+    def search(self, lower: Tensor, upper: Tensor, effort: Effort, known: Finds | None) -> Finds:
+        """Ascend from the input, from random points and corners, and from ``known`` finds."""
+        n_rivals = min(effort.rivals, len(self._nearest) - 1)
+        rivals = self._nearest.topk(n_rivals, largest=False).indices.repeat(effort.starts)
+        shares = torch.rand(len(rivals), *lower.shape, generator=self._generator).to(lower)
+        shares[len(shares) // 2 :].round_()
+        points = lower.lerp(upper, shares)
+        points[:n_rivals] = self._subject.block.x
+        if known is not None:
+            points = torch.cat([points, known.points.clamp(lower, upper)])
+            rivals = torch.cat([rivals, known.rivals])
+        best = Finds(points, torch.full_like(points[:, 0, 0], torch.inf), rivals)
+        for step in range(effort.steps):
+            gradients, margins = self._differentiate(points, rivals)
+            best = self._better(best, points, margins, rivals)
+            # Long steps first, to cross the box; short ones last, to settle on a ridge.
+            length = (upper - lower) * 0.02 ** (step / effort.steps)
+            points = (points + length * gradients.sign()).clamp(lower, upper)
+        return best
+
+    def _better(self, best: Finds, points: Tensor, margins: Tensor, rivals: Tensor) -> Finds:
+        """Any class that overtakes counts, not only the rival that was aimed at."""
+        margins = margins.masked_fill(~self._subject.is_rival, torch.inf)
+        self._nearest = self._nearest.minimum(margins.amin(dim=0))
+        lowest, leader = margins.min(dim=1)
+        rivals = torch.where(lowest > 0, rivals, leader)
+        margin = margins.gather(1, rivals[:, None])[:, 0]
+        improved = margin < best.margins
+        return Finds(
+            torch.where(improved[:, None, None], points, best.points),
+            torch.where(improved, margin, best.margins),
+            torch.where(improved, rivals, best.rivals),
+        )
+
+    def _differentiate(self, points: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's gradient for its own rival, and all of its margins."""
+        gradients, margins = [], []
+        for run in self._subject.passes(range(len(points))):
+            some = slice(run[0], run[-1] + 1)
+            graph = self._subject.graph(points[some])
+            gradients.append(graph.gradient(self._subject.single(rivals[some, None])))
+            margins.append(graph.margins[:, 0])
+        return torch.cat(gradients), torch.cat(margins)
+
+    def tangents(self, points: Tensor, rivals: Tensor) -> list[Tangent]:
+        """Equation (3.9) at each point, for its own rival."""
+        gradients, margins = self._differentiate(points, rivals)
+        rise = (gradients * (points - self._subject.block.x)).sum(dim=-1)
+        limits = margins.gather(1, rivals[:, None]) + rise
+        return [Tangent(*parts) for parts in zip(gradients, limits, rivals[:, None], strict=True)]
+
+    def crossings(self, finds: Finds, level: float, halvings: int) -> tuple[Tensor, Tensor]:
+        """Bracket the share of the way to each find at which its margin falls to ``level``."""
+        x = self._subject.block.x
+        safe, broken = torch.zeros_like(finds.margins), torch.ones_like(finds.margins)
+        for _ in range(halvings):
+            middle = (safe + broken) / 2
+            margins = self._subject.margins_at(x.lerp(finds.points, middle[:, None, None]))
+            holds = margins[:, 0].gather(1, finds.rivals[:, None])[:, 0] > level
+            safe, broken = torch.where(holds, middle, safe), torch.where(holds, broken, middle)
+        return safe, broken

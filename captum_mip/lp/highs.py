@@ -1,0 +1,51 @@
+"""The HiGHS adapter."""
+
+import highspy
+import numpy as np
+
+from captum_mip.lp.problem import Program, Vertex
+
+_OPTIONS: dict[str, bool | str | float] = {
+    "output_flag": False,
+    "presolve": "off",  # On a few dense rows it costs more than the solve.
+    "small_matrix_value": 1e-12,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+}
+
+
+def solve(program: Program) -> Vertex:
+    """Solve by the dual simplex."""
+    highs = highspy.Highs()
+    for name, value in _OPTIONS.items():
+        _check(highs.setOptionValue(name, value), f"set {name}")
+    n_rows, n_columns = program.matrix.shape
+    starts, columns, values = program.sparse_rows()
+    status = highs.passModel(
+        n_columns,
+        n_rows,
+        len(values),
+        int(highspy.MatrixFormat.kRowwise),
+        int(highspy.ObjSense.kMaximize),
+        0.0,
+        program.gains,
+        np.zeros(n_columns),
+        program.upper,
+        np.full(n_rows, -np.inf),
+        program.limits,
+        starts,
+        columns,
+        values,
+        np.zeros(n_columns, dtype=np.int32),
+    )
+    _check(status, "read the problem")
+    _check(highs.run(), "solve the problem")
+    if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        raise RuntimeError(f"HiGHS ended with status {highs.getModelStatus().name}.")
+    solution = highs.getSolution()
+    return Vertex(np.array(solution.col_value), np.array(solution.row_dual))
+
+
+def _check(status: highspy.HighsStatus, action: str) -> None:
+    if status == highspy.HighsStatus.kError:
+        raise RuntimeError(f"HiGHS could not {action}.")

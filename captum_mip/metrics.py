@@ -1,0 +1,159 @@
+"""The paper's experiment, for any model and any attribution."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from captum_mip import options
+from captum_mip.block import Features
+from captum_mip.checks import as_tensor, flag, require_finite
+from captum_mip.features import Layout, Tensors, broadcast_option, check_inputs
+from captum_mip.guard import evaluating
+from captum_mip.linearize import Subject
+from captum_mip.margins import Goal, OutputSpec, read_output
+from captum_mip.model import bind
+from captum_mip.targets import Target, parse_target
+
+SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+
+
+def masking_curve(
+    forward_func: Callable[..., Any],
+    inputs: Tensor | tuple[Tensor, ...],
+    attributions: Tensor | tuple[Tensor, ...],
+    shares: Sequence[float] | Tensor = SHARES,
+    fill: options.PerFeature = 0.5,
+    *,
+    highest_first: bool = False,
+    seed: int = 0,
+    additional_forward_args: Any = None,
+    internal_batch_size: int | None = None,
+    show_progress: bool = False,
+    target: Target = None,
+    threshold: float | None = None,
+    tolerance: float | None = None,
+    class_dim: int | None = None,
+) -> Tensor:
+    """Mask each share of the lowest-scored features, and see whether the class changes.
+
+    A good map changes it seldom; with ``highest_first`` it changes it often.
+
+    Args:
+        forward_func: The model. It need not be differentiable.
+        inputs: A tensor or a tuple of them, with one example per row. Token ids will do.
+        attributions: Scores that broadcast to the inputs, ranked as they are: take
+            ``abs()`` of a signed map first. Each score is one feature, so a map of shape
+            ``(N, 1, H, W)`` masks whole pixels.
+        shares: Each masks ``round(share × features)`` features of every example.
+        fill: What a masked feature becomes: a number, or a tensor that broadcasts to the
+            inputs. The default is the paper's grey, for images in [0, 1].
+        highest_first: Mask the highest-scored features instead.
+        seed: Seeds the order of tied scores, which is the same for every example.
+        additional_forward_args: As in ``attribute``, as are ``internal_batch_size`` and
+            ``show_progress``.
+        target: Which output to watch where there are several: a column, or a position.
+            A change is always one from the class that the unmasked input gets.
+        threshold: As in the explainer's constructor, as are ``tolerance`` and ``class_dim``.
+
+    Returns:
+        Booleans of shape ``(examples, shares)``. Their mean over examples is the curve.
+
+    Example:
+        >>> x, scores = torch.tensor([[3.0, 1.0]]), torch.tensor([[0.9, 0.1]])
+        >>> masking_curve(lambda x: x, x, scores, shares=[0.5], fill=0, highest_first=True)
+        tensor([[True]])
+    """
+    tensors = check_inputs(inputs, allow_integers=True)
+    maps = _check_maps(attributions, tensors)
+    fills = broadcast_option("fill", fill, tensors, missing=None)
+    for part, like in zip(fills, tensors, strict=True):
+        require_finite("The input", like)
+        require_finite("fill", part)
+        if not like.is_floating_point() and (part != part.to(like.dtype)).any():
+            raise ValueError(f"fill must be whole, such as a token id, for inputs of {like.dtype}.")
+    levels = _check_shares(shares)
+    sign = -1 if flag("highest_first", highest_first) else 1
+    generator = torch.Generator().manual_seed(options.seed(seed))
+    spec, indices = OutputSpec.checked(threshold, tolerance, class_dim), parse_target(target)
+    extra_args = options.extra_args(additional_forward_args)
+    batch_size = options.batch_size(internal_batch_size)
+    hidden = not flag("show_progress", show_progress)
+
+    with evaluating(forward_func, tensors[0].device):
+        model, indices = bind(forward_func, tensors, extra_args, batch_size, indices)
+        reading, layout = read_output(model, spec, indices), model.layout
+        ranker = _Ranker(maps, layout, sign, generator)
+        counts = (levels * ranker.n_features).round().long().to(layout.device)
+        changed = []
+        with torch.no_grad(), tqdm(total=layout.n_examples, unit="example", disable=hidden) as bar:
+            for block in Features(None, None, None).blocks(layout, model.rows_per_pass):
+                columns = reading.columns(block.x, block.examples)
+                goal = Goal.at_input(reading, columns, block.examples)
+                subject = Subject(block, goal, goal.margins(columns))
+                rows = slice(int(block.examples[0]), int(block.examples[-1]) + 1)
+                changed.append(_changes(subject, ranker(rows), layout.flatten(fills, rows), counts))
+                bar.update(len(block.x))
+    return torch.cat(changed)
+
+
+def _changes(subject: Subject, ranks: Tensor, fill: Tensor, counts: Tensor) -> Tensor:
+    """[examples, shares]: whether masking the first ``counts`` features changes the class."""
+    classes = []
+    for run in subject.passes(range(len(counts))):
+        masked = ranks < counts[list(run), None, None]
+        margins = subject.margins_at(torch.where(masked, fill, subject.block.x))
+        examples = subject.block.examples
+        require_finite("The model's output on a masked input", margins.transpose(0, 1), examples)
+        classes.append(margins.argmin(dim=-1))
+    return (torch.cat(classes) != subject.margins.argmin(dim=-1)).T
+
+
+class _Ranker:
+    """Ranks each example's scores, and gives every input value the rank of its score."""
+
+    def __init__(self, maps: Tensors, layout: Layout, sign: int, generator: torch.Generator) -> None:
+        self._inputs, self._scores, self._sign = layout, Layout(maps, layout.whole), sign
+        self.n_features = sum(self._scores.sizes)
+        self._shuffle = torch.randperm(self.n_features, generator=generator).to(layout.device)
+
+    def __call__(self, rows: slice) -> Tensor:
+        scores = self._scores.flatten(self._scores.inputs, rows).to(self._inputs.device)
+        order = self._shuffle[(self._sign * scores[:, self._shuffle]).argsort(dim=1, stable=True)]
+        places = torch.arange(self.n_features, device=order.device).expand_as(order)
+        ranks = torch.empty_like(order).scatter_(1, order, places).split(self._scores.sizes, dim=1)
+        lead = slice(0 if self._inputs.whole else 1, None)
+        spread = [
+            part.reshape(len(part), *own.shape[lead]).expand(-1, *like.shape[lead]).flatten(1)
+            for part, own, like in zip(ranks, self._scores.inputs, self._inputs.inputs, strict=True)
+        ]
+        return torch.cat(spread, dim=1)
+
+
+def _check_maps(attributions: object, inputs: Tensors) -> Tensors:
+    """The maps at the inputs' rank and batch size, with their other dimensions of 1 kept."""
+    broadcast_option("attributions", attributions, inputs, missing=None)
+    maps = []
+    for entry, like in zip(_entries(attributions), inputs, strict=True):
+        scores = as_tensor("attributions", entry)
+        if scores.dim() != like.dim() or len(scores) not in (1, len(like)):
+            raise ValueError(
+                f"attributions must have the dimensions and examples of inputs of shape "
+                f"{tuple(like.shape)}; found {tuple(scores.shape)}. Sum with keepdim=True."
+            )
+        require_finite("attributions", scores)
+        maps.append(scores.expand(len(like), *scores.shape[1:]))
+    return tuple(maps)
+
+
+def _entries(value: object) -> tuple[object, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _check_shares(shares: object) -> Tensor:
+    levels = as_tensor("shares", shares).cpu().double().flatten()
+    if not len(levels) or not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"shares must be numbers between 0 and 1; found {levels.tolist()}.")
+    return levels

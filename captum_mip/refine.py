@@ -1,0 +1,129 @@
+"""A box that holds on the real model: search it, cut off what is found, and shrink."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_mip.attack import Attacker, Effort, Finds
+from captum_mip.linearize import Subject
+from captum_mip.rows import BoxSolver, Row, make_row
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """Rounds of cutting with a quick search, then shrinking until a thorough one fails."""
+
+    rounds: int
+    cuts: int
+    quick: Effort
+    thorough: Effort
+    halvings: int
+
+
+# On small inputs, starts cost next to nothing in one batch, and local optima abound.
+_SMALL = _Schedule(30, 8, Effort(20, 8, 12), Effort(20, 64, 60), halvings=8)
+# On large ones each start is a pass per step, and any start climbs about as high.
+_LARGE = _Schedule(4, 3, Effort(3, 1, 8), Effort(4, 1, 40), halvings=5)
+_LARGE_FROM_FEATURES = 2048
+# The share of the margin at the input that the search must leave standing, as a reserve
+# against a search that is luckier than this one.
+_RESERVE = 0.02
+# Shrinking goes this far below the last find, and gives up on all width after so many tries.
+_SHRINK = 0.99
+_MOST_SHRINKS = 50
+
+
+@dataclass(frozen=True)
+class Refined:
+    """The widths (u, v), the rivals that end them, and the nearest counterexample."""
+
+    widths: Tensor
+    rivals: tuple[int, ...]
+    counterexample: Tensor
+    counterexample_class: int
+
+
+class Refinement:
+    """Refines the hard box of one example, whose target is its prediction."""
+
+    def __init__(self, subject: Subject, solver: BoxSolver, seed: int) -> None:
+        self._subject, self._solver = subject, solver
+        self._attacker = Attacker(subject, seed)
+        self._schedule = _LARGE if subject.block.x.numel() > _LARGE_FROM_FEATURES else _SMALL
+        self._level = _RESERVE * float(subject.margins[subject.is_rival].min())
+        self._met: list[Tensor] = []
+
+    def run(self, rows: list[Row]) -> Refined:
+        widths, finds = self._cut([row for row in rows if row.limit > 0] or rows[:1])
+        widths, finds = self._shrink(widths, finds)
+        rivals = () if finds is None else tuple(finds.rivals.unique().tolist())
+        return Refined(widths, rivals, *self._nearest_counterexample(widths))
+
+    def _cut(self, rows: list[Row]) -> tuple[Tensor, Finds | None]:
+        """Add rows at counterexamples. Returns the box that promises most once shrunk."""
+        block, delta = self._subject.block, self._solver.delta
+        best: tuple[float, Tensor, Finds | None] | None = None
+        finds = None
+        for _ in range(self._schedule.rounds):
+            widths = self._solver.widths(self._solver.solve(rows))
+            found = self._search(widths, self._schedule.quick, finds)
+            if found is None:
+                return widths, finds
+            finds = found
+            share, crossings = self._cross(finds)
+            if best is None or share * float(widths.sum()) > best[0]:
+                best = share * float(widths.sum()), share * widths, finds
+            if share > _SHRINK:
+                break
+            tangents = self._attacker.tangents(crossings, finds.rivals)
+            rows = rows + [make_row(t, block, delta) for t in tangents if t.limit > 0]
+        assert best is not None
+        return best[1:]
+
+    def _shrink(self, widths: Tensor, finds: Finds | None) -> tuple[Tensor, Finds | None]:
+        """Scale the box down until the thorough search fails in it."""
+        for attempt in range(_MOST_SHRINKS):
+            found = self._search(widths, self._schedule.thorough, finds)
+            if found is None:
+                return widths, finds
+            finds = found
+            # A box that keeps breaking is cut back by more each time.
+            widths = widths * self._cross(finds)[0] * _SHRINK ** (attempt + 1)
+        return torch.zeros_like(widths), finds
+
+    def _search(self, widths: Tensor, effort: Effort, known: Finds | None) -> Finds | None:
+        """The worst few points that break into the reserve, if there are any."""
+        lower, upper = self._subject.block.box(widths, self._solver.delta)
+        finds = self._attacker.search(lower, upper, effort, known)
+        broken = finds.take(finds.margins < self._level)
+        if not len(broken.margins):
+            return None
+        # Starts that met in one point have the same margin.
+        _, distinct = np.unique(broken.margins.cpu().numpy(), return_index=True)
+        return broken.take(torch.from_numpy(distinct[: self._schedule.cuts]))
+
+    def _cross(self, finds: Finds) -> tuple[float, Tensor]:
+        """The share of the box that leaves out all finds, and where the way to each breaks."""
+        safe, broken = self._attacker.crossings(finds, self._level, self._schedule.halvings)
+        if (changed := finds.margins < 0).any():
+            self._met.append(finds.points[changed][:1])
+        crossings = self._subject.block.x.lerp(finds.points, broken[:, None, None])
+        return max(float(safe.min()), float(broken.min()) / 2), crossings
+
+    def _nearest_counterexample(self, widths: Tensor) -> tuple[Tensor, int]:
+        subject, block = self._subject, self._subject.block
+        if not self._met:
+            return torch.full_like(block.x, torch.nan), -1
+        points = torch.cat(self._met)
+        outside = points - points.clamp(*block.box(widths, self._solver.delta))
+        distances = (outside / block.scaled(torch.ones_like(block.x))).nan_to_num().norm(dim=-1)
+        point = points[distances.argmin()][None]
+        margin, rival = subject.margins_at(point)[0].min(dim=1)
+        # Walk back towards the input, but stay clear of the boundary and of rounding.
+        _, share = self._attacker.crossings(
+            Finds(point, margin, rival), -self._level, self._schedule.halvings
+        )
+        point = block.x.lerp(point, share)
+        return point[0], int(subject.margins_at(point).argmin())

@@ -1,0 +1,95 @@
+"""The search for the rivals that bind, so that 1,000 classes do not cost 1,000 passes.
+
+Each round solves the LP so far and steps towards the worst corner of a tight row. That
+one forward pass bounds every rival's row from below. The worst offenders are then
+differentiated, and their rows added.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from captum_mip.linearize import Graph, Subject
+from captum_mip.noise import Copies
+from captum_mip.plan import Plan
+from captum_mip.rows import BoxSolver, Row, make_row
+from captum_mip.tangents import POOLED, Tangent, averaged_tangents, tangents_at
+
+# Rivals differentiated per round: fewer use the LP's answer more, but cost more steps.
+_PER_ROUND = 4
+# The share of the way to the corner that is stepped. The corner itself is too far for a
+# derivative; a shorter step drowns in rounding.
+_STEP = 1e-3
+
+
+class RivalSearch:
+    """Adds rows to the LP of one example."""
+
+    def __init__(self, subject: Subject, copies: Copies, plan: Plan, solver: BoxSolver) -> None:
+        self._subject, self._copies, self._plan, self._solver = subject, copies, plan, solver
+        self._last: tuple[int, Graph] | None = None
+
+    def extend(self, rows: list[Row]) -> list[Row]:
+        """``rows``, and those that the plan's budget finds."""
+        rows, end = list(rows), len(rows) + self._plan.search
+        if math.isinf(self._solver.penalty) and not self._plan.cover:
+            # In the hard LP the nearest rival usually binds, and it sets the least slack.
+            rows += self._differentiate(0, self._subject.nearest_rivals(1)[0])
+        while len(rows) < end:
+            widths = self._solver.widths(self._solver.solve(rows))
+            tight = self._tightest(rows, widths)
+            if tight is None:
+                break
+            excess = self._excess(tight, widths).masked_fill(~self._open(rows, tight.point), -torch.inf)
+            count = min(_PER_ROUND, end - len(rows), int((excess > -torch.inf).sum()))
+            if not count:
+                break
+            rows += self._differentiate(tight.point, excess.topk(count).indices)
+        return rows
+
+    def _open(self, rows: list[Row], point: int) -> Tensor:
+        """The rivals that have no row at ``point`` yet."""
+        is_open = self._subject.is_rival[0]
+        taken = torch.cat([row.rival for row in rows if row.point == point])
+        is_open[taken[taken != POOLED]] = False
+        return is_open
+
+    def _tightest(self, rows: list[Row], widths: Tensor) -> Row | None:
+        """The row nearest to binding, among the points that still have rivals to offer."""
+        points = {row.point for row in rows}
+        live = {point for point in points if self._open(rows, point).any()}
+        return max(
+            (row for row in rows if row.point in live),
+            key=lambda row: float((row.coefficients * widths).sum() - row.limit),
+            default=None,
+        )
+
+    def _excess(self, tight: Row, widths: Tensor) -> Tensor:
+        """Each rival's linearised lead at the worst corner of ``tight``."""
+        assert tight.rising is not None
+        lower, upper = self._subject.block.box(widths, self._solver.delta)
+        graph = self._graph(tight.point)
+        start, model = graph.points.detach(), self._subject.goal.reading.model
+        coarsest = max(torch.finfo(t.dtype).eps for t in (model.sample, *model.layout.inputs))
+        step = max(_STEP, math.sqrt(coarsest))
+        moved = self._subject.margins_at(start.lerp(torch.where(tight.rising, upper, lower), step))
+        return ((graph.margins - moved) / step - graph.margins)[0, 0]
+
+    def _graph(self, point: int) -> Graph:
+        """Only the last pass is kept, so that memory does not grow with the copies."""
+        if self._last is None or self._last[0] != point:
+            self._last = None
+            self._last = point, self._subject.graph(self._copies.at([point]))
+        return self._last[1]
+
+    def _differentiate(self, point: int, rivals: Tensor) -> list[Row]:
+        subject, graph = self._subject, self._graph(point)
+        tangents: Iterator[Tangent]
+        if self._plan.search_averaged:
+            points = range(self._plan.n_points)
+            tangents = averaged_tangents(subject, self._copies, points, rivals[:, None], graph)
+        else:
+            tangents = tangents_at(subject, graph, [point], rivals[:, None])
+        return [make_row(t, subject.block, self._solver.delta, keep_corner=True) for t in tangents]

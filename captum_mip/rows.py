@@ -1,0 +1,88 @@
+"""Tangents as rows of the LP, and the default δ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_mip import lp
+from captum_mip.block import Block
+from captum_mip.noise import value_range
+from captum_mip.tangents import Tangent
+
+# The default δ is the larger of this share of the example's range, as in the paper, and
+# this multiple of the largest uniform box, so that a confident model still has to choose.
+_RANGE_SHARE = 0.1
+_UNIFORM_BOXES = 3.0
+
+
+@dataclass(frozen=True)
+class Row:
+    """``coefficients · (u, v) − w <= limit``, for each example of a block.
+
+    ``rising`` marks the features that help the rival by rising: the worst corner.
+    """
+
+    coefficients: Tensor
+    limit: Tensor
+    rival: Tensor
+    point: int
+    rising: Tensor | None
+
+    def pick(self, index: int) -> "Row":
+        """The row of one example."""
+        one = slice(index, index + 1)
+        return replace(
+            self,
+            coefficients=self.coefficients[one],
+            limit=self.limit[one],
+            rival=self.rival[one],
+            rising=None if self.rising is None else self.rising[one],
+        )
+
+
+def make_row(tangent: Tangent, block: Block, delta: Tensor, keep_corner: bool = False) -> Row:
+    """Equations (3.4) and (3.7): the worst corner gives Σh⁻ for u and Σh⁺ for v."""
+    up = tangent.gradient.clamp_min(0)
+    down = up - tangent.gradient
+    if (reach := block.reach(delta)) is not None:
+        down, up = down * reach[0], up * reach[1]
+    coefficients = torch.cat([block.groups.sum(down), block.groups.sum(up)], dim=1)
+    rising = tangent.gradient > 0 if keep_corner else None
+    return Row(coefficients, tangent.limit, tangent.rival, tangent.point, rising)
+
+
+def default_delta(tangents: Sequence[Tangent], block: Block) -> Tensor:
+    """[examples, 1]: a δ that follows the example's units and the model's confidence."""
+    radii = torch.stack(
+        [tangent.limit.abs() / block.scaled(tangent.gradient.abs()).sum(dim=1) for tangent in tangents]
+    )
+    radius = radii.nan_to_num(torch.inf, torch.inf).amin(dim=0)[:, None].nan_to_num(posinf=0)
+    return torch.maximum(_RANGE_SHARE * value_range(block), _UNIFORM_BOXES * radius)
+
+
+@dataclass(frozen=True)
+class BoxSolver:
+    """Solves the LP of one example for changing rows."""
+
+    block: Block
+    delta: Tensor
+    penalty: float
+    backend: lp.Solver
+
+    def solve(self, rows: Sequence[Row]) -> lp.Solution:
+        """Groups that cannot move are left out of the LP, and get no width."""
+        columns = self.block.movable[0].repeat(2).cpu().numpy()
+        matrix = torch.cat([row.coefficients for row in rows]).cpu().numpy()
+        limits = torch.cat([row.limit for row in rows]).cpu().numpy().astype(np.float64)
+        matrix = matrix if columns.all() else matrix[:, columns]
+        solution = lp.solve(lp.Problem(matrix, limits, float(self.delta), self.penalty), self.backend)
+        widths = np.zeros(len(columns))
+        widths[columns] = solution.widths
+        return replace(solution, widths=widths)
+
+    def widths(self, solution: lp.Solution) -> Tensor:
+        """The solution's (u, v) as a row beside the example."""
+        return torch.from_numpy(solution.widths).to(self.block.x.dtype).to(self.block.x.device)[None]
