@@ -84,7 +84,9 @@ class LayerTap:
                 side = "take" if self._at_input else "return"
                 found = ", ".join(map(describe, parts)) or "no positional argument"
                 raise TypeError(f"layer must {side} a floating-point tensor; found {found}.")
-            self._read = tuple(part.clone() for part, move in zip(parts, moves, strict=True) if move)
+            self._read = tuple(
+                part.clone() for part, move in zip(parts, moves, strict=True) if move
+            )
             raise _Reached
         self._calls += 1
         if self._calls > 1:

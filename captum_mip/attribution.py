@@ -111,6 +111,8 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         settings = check_options(n_samples, options)
         tensors = check_inputs(inputs)
         self._solver.check()
-        request = Request(self.forward_func, tensors, isinstance(inputs, tuple), indices, settings, True)
+        request = Request(
+            self.forward_func, tensors, isinstance(inputs, tuple), indices, settings, True
+        )
         with evaluating(self.forward_func, tensors[0].device):
             yield Pipeline(request, feature_mask, options, self._spec, self._solver)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -58,7 +59,9 @@ def _or(value: object, missing: float | None) -> object:
 def _broadcast(name: str, value: Tensor, like: Tensor) -> Tensor:
     padded = value.reshape((1,) * (like.dim() - value.dim()) + value.shape)
     fits = padded.dim() == like.dim() and padded.numel() and len(like) % len(padded) == 0
-    if not fits or any(a not in (1, b) for a, b in zip(padded.shape[1:], like.shape[1:], strict=True)):
+    if not fits or any(
+        a not in (1, b) for a, b in zip(padded.shape[1:], like.shape[1:], strict=True)
+    ):
         raise ValueError(
             f"{name} of shape {tuple(value.shape)} does not broadcast to inputs of shape "
             f"{tuple(like.shape)}."
@@ -90,7 +93,9 @@ def check_bounds(bounds: object, inputs: Tensors) -> tuple[Tensors, Tensors] | N
     lows, highs = (
         tuple(
             part.to(like)
-            for part, like in zip(broadcast_option("bounds", side, inputs, open_end), inputs, strict=True)
+            for part, like in zip(
+                broadcast_option("bounds", side, inputs, open_end), inputs, strict=True
+            )
         )
         for side, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
     )
@@ -125,10 +130,15 @@ class Layout:
         """The features that each input gives an example."""
         return [tensor.numel() // self.n_examples for tensor in self.inputs]
 
-    @property
+    @cached_property
     def dtype(self) -> torch.dtype:
         """Of flat rows. Half precision is too coarse to sum gradients in."""
-        is_double = any(tensor.dtype == torch.float64 for tensor in self.inputs)
+        is_double = any(
+            tensor.dtype == torch.float64
+            # Integers that float32 would round.
+            or (not tensor.is_floating_point() and tensor.long().abs().max() > 2**24)
+            for tensor in self.inputs
+        )
         return torch.float64 if is_double else torch.float32
 
     @property

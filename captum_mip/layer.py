@@ -120,5 +120,7 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         with evaluating(self.forward_func, tensors[0].device), tap.attached():
             activations = check_inputs(tap.read(*map(torch.clone, tensors), *settings.extra_args))
             settings = replace(settings, extra_args=(*tensors, *settings.extra_args))
-            request = Request(tap.forward, activations, len(activations) > 1, indices, settings, False)
+            request = Request(
+                tap.forward, activations, len(activations) > 1, indices, settings, False
+            )
             yield Pipeline(request, feature_mask, options, self._spec, self._solver)

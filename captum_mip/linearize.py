@@ -33,7 +33,13 @@ class Graph:
         )
 
     def _forward(self) -> Tensor:
-        return _columns(self._reading, self.points, self._examples)
+        try:
+            return _columns(self._reading, self.points, self._examples)
+        except RuntimeError as error:
+            # Torch's own advice here is to detach, which would only cut the gradient.
+            if "numpy()" in str(error):
+                raise ValueError(NO_GRADIENT) from error
+            raise
 
     def gradient(self, weights: Tensor) -> Tensor:
         """h = ∇(f_j − f_c) at each point, averaged over the rivals j by ``weights``."""

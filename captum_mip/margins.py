@@ -96,7 +96,9 @@ class Reading:
     def _invert(self, probabilities: Tensor) -> Tensor:
         tiny = torch.finfo(probabilities.dtype).tiny
         saturated = probabilities == 0 if self.squash == "softmax" else probabilities % 1 == 0
-        if saturated.sum() >= probabilities.numel() - len(probabilities) * (self.squash == "softmax"):
+        if saturated.sum() >= probabilities.numel() - len(probabilities) * (
+            self.squash == "softmax"
+        ):
             raise ValueError(
                 "The model's probabilities are saturated at 0 and 1, so no gradient reaches the "
                 "input. Let forward_func return the logits."
@@ -178,7 +180,9 @@ def read_output(model: Model, spec: OutputSpec, target: Tensor | None) -> Readin
     if not sample.is_floating_point():
         raise ValueError(f"{NO_GRADIENT} Found an output of dtype {sample.dtype}.")
     if not sample.numel():
-        raise ValueError(f"The model's output must not be empty; found shape {tuple(sample.shape)}.")
+        raise ValueError(
+            f"The model's output must not be empty; found shape {tuple(sample.shape)}."
+        )
     is_flat = sample.dim() == 1 and spec.threshold is None and spec.tolerance is None
     shape = sample.shape[1:] or torch.Size([2 if is_flat else 1])
     class_dim = _class_dim(shape, spec)
@@ -227,7 +231,9 @@ def _locate(
     position = torch.zeros(n_examples, dtype=torch.long)
     n_columns = shape[class_dim - 1]
     if shape.numel() == n_columns and (target is None or target.shape[1] == 1):
-        return position, None if target is None else fit_target(target, n_examples, [n_columns])[:, 0]
+        return position, None if target is None else fit_target(target, n_examples, [n_columns])[
+            :, 0
+        ]
     if target is None:
         raise ValueError(
             f"target must be a tuple that names one entry of an output of shape {tuple(shape)} "

@@ -100,7 +100,9 @@ class Linearized:
                 "rival. It was solved with the least slack; lower noise_std or penalty.",
                 stacklevel=2,
             )
-        binding = {int(row.rival) for row, binds in zip(rows, solution.binding, strict=True) if binds}
+        binding = {
+            int(row.rival) for row, price in zip(rows, solution.prices, strict=True) if price
+        }
         rivals = tuple(sorted(binding - {POOLED}))
         box = Box(solver.widths(solution), solution.slack, solution.objective, rivals)
         if not refine:

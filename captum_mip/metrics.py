@@ -114,7 +114,9 @@ def _changes(subject: Subject, ranks: Tensor, fill: Tensor, counts: Tensor) -> T
 class _Ranker:
     """Ranks each example's scores, and gives every input value the rank of its score."""
 
-    def __init__(self, maps: Tensors, layout: Layout, sign: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, maps: Tensors, layout: Layout, sign: int, generator: torch.Generator
+    ) -> None:
         self._inputs, self._scores, self._sign = layout, Layout(maps, layout.whole), sign
         self.n_features = sum(self._scores.sizes)
         self._shuffle = torch.randperm(self.n_features, generator=generator).to(layout.device)

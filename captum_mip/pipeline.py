@@ -54,10 +54,16 @@ class Pipeline:
         for tensor in inputs:
             require_finite("The input", tensor)
         self._features = Features(
-            masks, check_scale(options.get("scale"), inputs), check_bounds(options.get("bounds"), inputs)
+            masks,
+            check_scale(options.get("scale"), inputs),
+            check_bounds(options.get("bounds"), inputs),
         )
         model, target = bind(
-            request.forward_func, inputs, settings.extra_args, settings.internal_batch_size, request.target
+            request.forward_func,
+            inputs,
+            settings.extra_args,
+            settings.internal_batch_size,
+            request.target,
         )
         self._request, self._solver, self._layout = request, solver, model.layout
         self._reading = read_output(model, spec, target)
@@ -135,7 +141,9 @@ class Pipeline:
     def _units(self) -> Tensors:
         inputs = self._layout.inputs
         scales = self._features.scales or [torch.ones(())] * len(inputs)
-        return tuple(s.to(like, copy=True).expand_as(like) for s, like in zip(scales, inputs, strict=True))
+        return tuple(
+            s.to(like, copy=True).expand_as(like) for s, like in zip(scales, inputs, strict=True)
+        )
 
     def _shaped(self, tensors: Tensors) -> Any:
         return tensors if self._request.is_tuple else tensors[0]

@@ -81,7 +81,11 @@ def range_table(
         "score": explanation.attributions,
         "counterexample": explanation.counterexample,
     }
-    rows = {name: _row(field, n_examples, example) for name, field in fields.items() if field is not None}
+    rows = {
+        name: _row(field, n_examples, example)
+        for name, field in fields.items()
+        if field is not None
+    }
     columns = {name: row for name, row in rows.items() if not math.isnan(row[0])}
     units = _row(explanation.scale, n_examples, example)
     return RangeTable(_names(feature_names, len(units)), columns, units, explanation.box_kind)

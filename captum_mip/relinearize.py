@@ -26,7 +26,9 @@ _FREE_NOISE = 4.0
 _HELD_NOISE = 0.7
 
 
-def relinearized(subject: Subject, copies: Copies, plan: Plan, delta: Tensor, row: Tensor) -> Tensor:
+def relinearized(
+    subject: Subject, copies: Copies, plan: Plan, delta: Tensor, row: Tensor
+) -> Tensor:
     """The coefficients of ``row`` plus those of one row per stop, all weighted to one sum."""
     block = subject.block
     pooled = torch.full_like(subject.goal.classes, POOLED)[None]
@@ -35,7 +37,9 @@ def relinearized(subject: Subject, copies: Copies, plan: Plan, delta: Tensor, ro
     total = _unit(row)
     for share, points in zip(stops, reversed(runs), strict=True):
         free = block.groups.spread(_freedom(total, share))
-        inside = replace(copies, std=copies.std * (_HELD_NOISE + (_FREE_NOISE - _HELD_NOISE) * free))
+        inside = replace(
+            copies, std=copies.std * (_HELD_NOISE + (_FREE_NOISE - _HELD_NOISE) * free)
+        )
         (tangent,) = averaged_tangents(subject, inside, points.tolist(), pooled, None)
         total = total + _unit(make_row(tangent, block, delta).coefficients)
     return total

@@ -8,9 +8,11 @@ differentiated, and their rows added.
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from captum_mip import lp
 from captum_mip.linearize import Graph, Subject
 from captum_mip.noise import Copies
 from captum_mip.plan import Plan
@@ -37,16 +39,17 @@ class RivalSearch:
         if math.isinf(self._solver.penalty) and not self._plan.cover:
             # In the hard LP the nearest rival usually binds, and it sets the least slack.
             rows += self._differentiate(0, self._subject.nearest_rivals(1)[0])
+        followed: set[int] = set()
         while len(rows) < end:
-            widths = self._solver.widths(self._solver.solve(rows))
-            tight = self._tightest(rows, widths)
-            if tight is None:
-                break
-            excess = self._excess(tight, widths).masked_fill(~self._open(rows, tight.point), -torch.inf)
-            count = min(_PER_ROUND, end - len(rows), int((excess > -torch.inf).sum()))
-            if not count:
-                break
-            rows += self._differentiate(tight.point, excess.topk(count).indices)
+            solution = self._solver.solve(rows)
+            index = self._most_promising(rows, solution, followed)
+            followed.add(index)
+            point = rows[index].point
+            is_open = self._open(rows, point)
+            excess = self._excess(rows[index], self._solver.widths(solution))
+            count = min(_PER_ROUND, end - len(rows), int(is_open.sum()))
+            offenders = excess.masked_fill(~is_open, -torch.inf).topk(count).indices
+            rows += self._differentiate(point, offenders)
         return rows
 
     def _open(self, rows: list[Row], point: int) -> Tensor:
@@ -56,14 +59,22 @@ class RivalSearch:
         is_open[taken[taken != POOLED]] = False
         return is_open
 
-    def _tightest(self, rows: list[Row], widths: Tensor) -> Row | None:
-        """The row nearest to binding, among the points that still have rivals to offer."""
-        points = {row.point for row in rows}
-        live = {point for point in points if self._open(rows, point).any()}
+    def _most_promising(self, rows: list[Row], solution: lp.Solution, followed: set[int]) -> int:
+        """The index of the row whose corner to step to: the tightest that is still new."""
+        widths = self._solver.widths(solution)
+        excess = np.array([float((row.coefficients * widths).sum() - row.limit) for row in rows])
+        # Binding rows tie, and are told apart by their prices and not by rounding.
+        excess = np.where(solution.prices > 0, 0.0, excess - solution.slack)
+        points = np.array([row.point for row in rows])
+        pooled = {row.point: index for index, row in enumerate(rows) if row.rival == POOLED}
+        searched = {row.point for row in rows if row.rival != POOLED}
+        # Expect the rivals at a new point to beat its pooled row as they did elsewhere.
+        gains = [excess[points == point].max() - excess[pooled[point]] for point in searched]
+        excess[~np.isin(points, list(searched))] += np.mean(gains or [0.0])
+        live = {point for point in pooled if self._open(rows, point).any()}
         return max(
-            (row for row in rows if row.point in live),
-            key=lambda row: float((row.coefficients * widths).sum() - row.limit),
-            default=None,
+            (index for index, row in enumerate(rows) if row.point in live),
+            key=lambda index: (index not in followed, excess[index], solution.prices[index]),
         )
 
     def _excess(self, tight: Row, widths: Tensor) -> Tensor:

@@ -57,7 +57,10 @@ def make_row(tangent: Tangent, block: Block, delta: Tensor, keep_corner: bool = 
 def default_delta(tangents: Sequence[Tangent], block: Block) -> Tensor:
     """[examples, 1]: a δ that follows the example's units and the model's confidence."""
     radii = torch.stack(
-        [tangent.limit.abs() / block.scaled(tangent.gradient.abs()).sum(dim=1) for tangent in tangents]
+        [
+            tangent.limit.abs() / block.scaled(tangent.gradient.abs()).sum(dim=1)
+            for tangent in tangents
+        ]
     )
     radius = radii.nan_to_num(torch.inf, torch.inf).amin(dim=0)[:, None].nan_to_num(posinf=0)
     return torch.maximum(_RANGE_SHARE * value_range(block), _UNIFORM_BOXES * radius)
@@ -78,11 +81,15 @@ class BoxSolver:
         matrix = torch.cat([row.coefficients for row in rows]).cpu().numpy()
         limits = torch.cat([row.limit for row in rows]).cpu().numpy().astype(np.float64)
         matrix = matrix if columns.all() else matrix[:, columns]
-        solution = lp.solve(lp.Problem(matrix, limits, float(self.delta), self.penalty), self.backend)
+        solution = lp.solve(
+            lp.Problem(matrix, limits, float(self.delta), self.penalty), self.backend
+        )
         widths = np.zeros(len(columns))
         widths[columns] = solution.widths
         return replace(solution, widths=widths)
 
     def widths(self, solution: lp.Solution) -> Tensor:
         """The solution's (u, v) as a row beside the example."""
-        return torch.from_numpy(solution.widths).to(self.block.x.dtype).to(self.block.x.device)[None]
+        return (
+            torch.from_numpy(solution.widths).to(self.block.x.dtype).to(self.block.x.device)[None]
+        )

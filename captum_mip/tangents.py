@@ -57,7 +57,9 @@ def first_tangents(subject: Subject, at_x: Graph, copies: Copies, plan: Plan) ->
     if plan.exact:
         yield from take(subject, copies, points, subject.nearest_rivals(plan.n_rivals).T, at_x)
         return
-    yield from take(subject, copies, points, torch.full_like(subject.goal.classes, POOLED)[None], at_x)
+    yield from take(
+        subject, copies, points, torch.full_like(subject.goal.classes, POOLED)[None], at_x
+    )
     if plan.cover:
         yield from tangents_at(subject, at_x, [0], subject.nearest_rivals(plan.n_rivals).T)
 

@@ -21,7 +21,9 @@ def solve(program: Program) -> Vertex:
         status = task.getsolsta(mosek.soltype.bas)
         if status != mosek.solsta.optimal:
             raise RuntimeError(f"MOSEK ended with status {status}.")
-        return Vertex(np.array(task.getxx(mosek.soltype.bas)), np.array(task.gety(mosek.soltype.bas)))
+        return Vertex(
+            np.array(task.getxx(mosek.soltype.bas)), np.array(task.gety(mosek.soltype.bas))
+        )
 
 
 def _load(task: mosek.Task, program: Program) -> None:

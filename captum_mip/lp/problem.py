@@ -27,12 +27,12 @@ class Problem:
 
 @dataclass(frozen=True)
 class Solution:
-    """The widths y, the slack w, the objective, and which rows have a price."""
+    """The widths y, the slack w, the objective, and the rows' duals (0 unless binding)."""
 
     widths: Array
     slack: float
     objective: float
-    binding: NDArray[np.bool_]
+    prices: Array
 
 
 @dataclass(frozen=True)

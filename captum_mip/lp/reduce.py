@@ -17,8 +17,8 @@ Labels = NDArray[np.intp]
 _PLAIN_COLUMNS = 600
 # Rows added per round: more mean fewer rounds, but larger problems.
 _NEW_ROWS = 24
-# Pieces, by price, that a bundle is cut into on each side of its break-even price.
-_PIECES = 8
+# Bundles cut per round, those with the largest duality gap: the same trade.
+_NEW_BUNDLES = 150
 _TOLERANCE = 1e-9
 
 
@@ -64,24 +64,18 @@ def _merge(program: Program, matrix: Array, limits: Array, labels: Labels) -> Pr
 
 
 def _split(labels: Labels, profit: Array, values: Array) -> Labels:
-    """Cut each bundle in which some columns should rise and others should fall.
+    """Cut bundles in which some columns should rise and others should fall.
 
     Where there is none, every column is at the bound that its profit asks for, so the
     duality gap of the full problem is zero.
     """
-    gap = np.maximum(profit, 0) - profit * values
-    unsettled = np.bincount(labels, weights=gap > _TOLERANCE) > 0
-    members = np.flatnonzero(unsettled[labels])
-    if not len(members):
-        return labels
-    bundle, own = labels[members], profit[members]
-    reach = np.full(len(unsettled), _TOLERANCE)
-    np.maximum.at(reach, bundle, np.abs(own))
-    # The square root cuts finest near break-even, where the next solution will differ.
-    piece = np.floor(np.sign(own) * np.sqrt(np.abs(own) / reach[bundle]) * (_PIECES - 0.5))
-    keys = labels * (2 * _PIECES)
-    keys[members] += piece.astype(np.intp) + _PIECES
-    return _renumber(keys)
+    rises, falls = (
+        np.bincount(labels, weights=side > _TOLERANCE) > 0 for side in (profit, -profit)
+    )
+    gaps = np.bincount(labels, weights=np.maximum(profit, 0) - profit * values) * (rises & falls)
+    cut = np.zeros(len(gaps), dtype=bool)
+    cut[np.argsort(-gaps)[:_NEW_BUNDLES]] = True
+    return _renumber(2 * labels + ((cut & (gaps > 0))[labels] & (profit > 0)))
 
 
 def _renumber(keys: Labels) -> Labels:

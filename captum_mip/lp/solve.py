@@ -14,23 +14,23 @@ def solve(problem: Problem, backend: Backend) -> Solution:
         raise ValueError("The LP's rows and limits must be finite.")
     # Rows are non-negative, so y = 0 is feasible once the slack covers the lowest limit.
     least_slack = max(0.0, -float(problem.limits.min()))
-    program, slack_unit = _scaled(problem, problem.limits + least_slack)
+    largest = problem.delta * problem.rows.max(axis=1, initial=0).astype(np.float64)
+    slack_unit = float(largest.max()) or 1.0
+    row_units = np.maximum(largest, 1e-9 * slack_unit)
+    program = _scaled(problem, problem.limits + least_slack, row_units, slack_unit)
     vertex = solve_reduced(program, backend)
     widths = problem.delta * vertex.values[:-1].clip(0, 1)
     slack = least_slack + slack_unit * max(0.0, float(vertex.values[-1]))
     cost = 0.0 if math.isinf(problem.penalty) else problem.penalty * slack
-    return Solution(widths, slack, float(widths.sum()) - cost, vertex.duals > 0)
+    prices = vertex.duals.clip(min=0) * problem.delta / row_units
+    return Solution(widths, slack, float(widths.sum()) - cost, prices)
 
 
-def _scaled(problem: Problem, limits: Array) -> tuple[Program, float]:
-    """The LP in widths y/δ, with the largest coefficient of each row equal to one.
+def _scaled(problem: Problem, limits: Array, row_units: Array, slack_unit: float) -> Program:
+    """The LP in widths y/δ, with the slack as the last column and each row in its own unit.
 
-    Gradients can be smaller than the coefficients that solvers drop. The slack is the
-    last column, in the returned unit.
+    Unscaled gradients can be smaller than the coefficients that solvers drop.
     """
-    largest = problem.delta * problem.rows.max(axis=1, initial=0).astype(np.float64)
-    slack_unit = float(largest.max()) or 1.0
-    row_units = np.maximum(largest, 1e-9 * slack_unit)
     n_rows, n_widths = problem.rows.shape
     matrix = np.empty((n_rows, n_widths + 1))
     np.multiply(problem.rows, (problem.delta / row_units)[:, None], out=matrix[:, :-1])
@@ -43,4 +43,4 @@ def _scaled(problem: Problem, limits: Array) -> tuple[Program, float]:
     upper[-1] = np.inf
     # No row can exceed its number of columns; a larger limit only harms the conditioning.
     scaled_limits = np.minimum(limits / row_units, n_widths + 1.0)
-    return Program(gains, matrix, scaled_limits, upper), slack_unit
+    return Program(gains, matrix, scaled_limits, upper)

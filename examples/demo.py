@@ -1,0 +1,59 @@
+"""Explain a pretrained ResNet-18's prediction for one photo, and draw the map."""
+
+import argparse
+import time
+
+import matplotlib.pyplot as plt
+import skimage.data
+import timm
+from PIL import Image, ImageOps
+from timm.data import ImageNetInfo
+from torch import nn
+from torchvision import transforms
+
+from captum_mip import MaximalInvariantPerturbation, patch_mask
+
+MODEL = "resnet18.a1_in1k"
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("image", nargs="?", help="a photo; scikit-image's cat by default")
+parser.add_argument("--output", default="demo.png")
+args = parser.parse_args()
+
+try:
+    photo = Image.open(args.image) if args.image else Image.fromarray(skimage.data.chelsea())
+    photo = ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (224, 224))
+except OSError as error:
+    raise SystemExit(f"Could not read the photo: {error}") from error
+try:
+    network = timm.create_model(MODEL, pretrained=True)
+except Exception as error:
+    raise SystemExit(f"Could not download timm/{MODEL} from huggingface.co: {error}") from error
+
+config = network.pretrained_cfg
+model = nn.Sequential(transforms.Normalize(config["mean"], config["std"]), network).eval()
+x = transforms.ToTensor()(photo)[None]
+
+start = time.perf_counter()
+result = MaximalInvariantPerturbation(model).explain(x, feature_mask=patch_mask(x))
+seconds = time.perf_counter() - start
+
+names = ImageNetInfo().index_to_description
+label = names(int(result.target)).split(",")[0]
+print(f"Predicted class: {label} ({int(result.target)})")
+print(f"Binding rivals:  {'; '.join(names(rival) for rival in result.rivals[0])}")
+print(f"Rivals:          {'all' if result.exact else 'searched'}")
+print(f"Solver:          {result.solver}")
+print(f"Time:            {seconds:.2f} s")
+
+scores = result.attributions[0, 0]
+kept = scores >= scores.quantile(0.6)
+figure, axes = plt.subplots(1, 3, figsize=(9.6, 3.3), layout="constrained")
+axes[0].imshow(photo)
+figure.colorbar(axes[1].imshow(scores, cmap="viridis"), shrink=0.85)
+axes[2].imshow(x[0].where(kept, 0.5).permute(1, 2, 0))
+for ax, title in zip(axes, (label, "Score: may move least", "The highest 40%"), strict=True):
+    ax.set_title(title)
+    ax.set_axis_off()
+figure.savefig(args.output, dpi=80)
+print(f"Picture:         {args.output}")
