@@ -20,7 +20,7 @@ MODELS = {
 }
 # The paper's δ, λ (1e-4 per variable) and noise, for patch_mask(x, 8, per_channel=True).
 PAPER = {"delta": 0.1, "penalty": 1e-4 * 4704, "noise_std": 0.05, "smoothing": "each"}
-PAPER_MAX_RIVALS = 30
+PAPER_MAX_RIVALS = 28
 
 
 def classifier(name: str) -> nn.Sequential:

@@ -17,6 +17,13 @@ CASES = {
     "paper": (224, {**photos.PAPER, "n_samples": 0}, 32, "overlap"),
     "graded": (224, {"n_samples": 0}, "auto", "rank correlation"),
     "smoothed": (112, photos.PAPER, photos.PAPER_MAX_RIVALS, "overlap"),
+    # The paper's λ is 1e-4 per variable, and this size has a quarter of them.
+    "smoothed-scaled": (
+        112,
+        {**photos.PAPER, "penalty": 0.1176},
+        photos.PAPER_MAX_RIVALS,
+        "overlap",
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""ReLU networks trained on scikit-learn's public tables, standardised."""
+"""Small networks to train, above all on scikit-learn's public tables, standardised."""
 
 from dataclasses import dataclass
 
@@ -35,6 +35,17 @@ def train(name: str, hidden: tuple[int, ...] = (64, 64), seed: int = 0) -> Train
     model = fit(nn.Sequential(*layers[:-1]), x[learn], labels[learn])
     accuracy = float((model(x[test]).argmax(dim=1) == labels[test]).float().mean())
     return Trained(model, x[test], accuracy)
+
+
+class Reader(nn.Module):
+    """An LSTM that sorts series of shape (N, steps, 1) into two classes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(1, 16, batch_first=True), nn.Linear(16, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(x)[0][:, -1])
 
 
 def fit(model: nn.Module, x: Tensor, y: Tensor, steps: int = 200) -> nn.Module:

@@ -1,5 +1,6 @@
 """Projected gradient ascent for a class change inside a box, on the real model."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -8,10 +9,15 @@ from torch import Tensor
 from captum_mip.linearize import Subject
 from captum_mip.tangents import Tangent
 
+_MOST_STARTS_PER_RIVAL = 64
+
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard one search tries: on how many of the likeliest rivals, and how long."""
+    """How hard one search tries: on how many of the likeliest rivals, and how long.
+
+    The ``starts`` are shared out evenly, at least one to each rival.
+    """
 
     rivals: int
     starts: int
@@ -41,7 +47,8 @@ class Attacker:
     def search(self, lower: Tensor, upper: Tensor, effort: Effort, known: Finds | None) -> Finds:
         """Ascend from the input, from random points and corners, and from ``known`` finds."""
         n_rivals = min(effort.rivals, len(self._nearest) - 1)
-        rivals = self._nearest.topk(n_rivals, largest=False).indices.repeat(effort.starts)
+        each = min(math.ceil(effort.starts / n_rivals), _MOST_STARTS_PER_RIVAL)
+        rivals = self._nearest.topk(n_rivals, largest=False).indices.repeat(each)
         shares = torch.rand(len(rivals), *lower.shape, generator=self._generator).to(lower)
         shares[len(shares) // 2 :].round_()
         points = lower.lerp(upper, shares)

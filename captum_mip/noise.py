@@ -12,6 +12,9 @@ from captum_mip.block import Block
 # The default noise, as a share of the range: less leaves the gradient's own noise in the
 # map, more explains another input.
 _NOISE_SHARE = 0.1
+# It is also held to this many standard deviations of the example's values. A few outliers
+# set the range of embeddings and sparse inputs, and a tenth of it would drown the rest.
+_NOISE_DEVIATIONS = 0.6
 # With a unit per feature, x / scale holds offsets that are no spread: a year over its
 # standard deviation is in the hundreds. The range is then cut off here.
 _WIDEST_SCALED_RANGE = 10.0
@@ -39,6 +42,20 @@ def _movable_extremes(values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
+def _default_std(block: Block) -> Tensor:
+    values = (
+        block.x
+        if block.scale is None
+        else (block.x / block.scale).where(block.scale > 0, torch.nan)
+    )
+    deviation = (
+        (values - values.nanmean(dim=1, keepdim=True)).square().nanmean(dim=1, keepdim=True).sqrt()
+    )
+    std = _NOISE_SHARE * value_range(block)
+    # A constant example's deviation is only rounding.
+    return torch.where(deviation > 1e-3 * std, std.minimum(_NOISE_DEVIATIONS * deviation), std)
+
+
 @dataclass(frozen=True)
 class Copies:
     """Point 0 is the input. Point k adds the k-th seeded noise, the same for every example.
@@ -53,7 +70,7 @@ class Copies:
     @classmethod
     def of(cls, block: Block, noise_std: float | None, seed: int) -> "Copies":
         if noise_std is None:
-            return cls(block, _NOISE_SHARE * value_range(block), seed)
+            return cls(block, _default_std(block), seed)
         return cls(block, block.x.new_full((len(block.x), 1), noise_std), seed)
 
     def pick(self, index: int) -> "Copies":

@@ -32,7 +32,7 @@ class Options(TypedDict, total=False):
             ``math.inf`` the hard LP. The default, ``None``, gives the graded map and the
             hard box.
         noise_std: The standard deviation of the noisy copies. By default it is a tenth
-            of the example's range.
+            of the example's range, and at most 0.6 standard deviations of its values.
         smoothing: ``"mean"`` (default) averages each gradient over the input and its
             copies. ``"each"`` gives every copy its own rows, as the paper does.
         seed: Seeds the noise, which is the same for every example. Default: 0.

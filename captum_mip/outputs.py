@@ -33,9 +33,9 @@ def output_tensor(output: Any) -> Tensor:
     if not isinstance(output, Tensor):
         key = repr(next(iter(output), "key")) if isinstance(output, Mapping) else "0"
         raise TypeError(
-            f"forward_func must return a tensor or an object with .logits; found {describe(output)}."
-            f" Wrap the model to pick the tensor: lambda *args: model(*args)[{key}]. A NumPy "
-            "array will not do, as no gradient reaches the input through it."
+            "forward_func must return a tensor or an object with .logits; found "
+            f"{describe(output)}. Wrap the model to pick the tensor: lambda *args: "
+            f"model(*args)[{key}]. Through a NumPy array no gradient reaches the input."
         )
     return output
 

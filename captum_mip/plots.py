@@ -51,7 +51,7 @@ def plot_ranges(
     left, right = ((lower - value) / unit)[shown], ((upper - value) / unit)[shown]
     if ax is None:
         _, ax = plt.subplots(figsize=(7.5, 1.4 + 0.3 * len(shown)), layout="constrained")
-    rows = np.arange(len(shown))
+    rows = range(len(shown))
     hatch = None if explanation.refined else "///"
     ax.barh(rows, right - left, 0.6, left, color="#9ecae1", edgecolor="#0072B2", hatch=hatch)
     ax.axvline(0, color="black", linewidth=1)

@@ -1,6 +1,6 @@
 """A box that holds on the real model: search it, cut off what is found, and shrink."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,16 +23,18 @@ class _Schedule:
 
 
 # On small inputs, starts cost next to nothing in one batch, and local optima abound.
-_SMALL = _Schedule(30, 8, Effort(20, 8, 12), Effort(20, 64, 60), halvings=8)
+_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 600, 60), halvings=8)
 # On large ones each start is a pass per step, and any start climbs about as high.
-_LARGE = _Schedule(4, 3, Effort(3, 1, 8), Effort(4, 1, 40), halvings=5)
+_LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(4, 4, 40), halvings=5)
 _LARGE_FROM_FEATURES = 2048
 # The share of the margin at the input that the search must leave standing, as a reserve
 # against a search that is luckier than this one.
-_RESERVE = 0.02
+_RESERVE = 0.01
 # Shrinking goes this far below the last find, and gives up on all width after so many tries.
 _SHRINK = 0.99
 _MOST_SHRINKS = 50
+# Cutting ends once shrinking to this share would do.
+_CLOSE = 0.996
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Refinement:
         self._met: list[Tensor] = []
 
     def run(self, rows: list[Row]) -> Refined:
-        widths, finds = self._cut([row for row in rows if row.limit > 0] or rows[:1])
+        widths, finds = self._cut(self._with_reserve(rows) or rows)
         widths, finds = self._shrink(widths, finds)
         rivals = () if finds is None else tuple(finds.rivals.unique().tolist())
         return Refined(widths, rivals, *self._nearest_counterexample(widths))
@@ -75,12 +77,17 @@ class Refinement:
             share, crossings = self._cross(finds)
             if best is None or share * float(widths.sum()) > best[0]:
                 best = share * float(widths.sum()), share * widths, finds
-            if share > _SHRINK:
+            if share > _CLOSE:
                 break
             tangents = self._attacker.tangents(crossings, finds.rivals)
-            rows = rows + [make_row(t, block, delta) for t in tangents if t.limit > 0]
+            rows = rows + self._with_reserve([make_row(t, block, delta) for t in tangents])
         assert best is not None
         return best[1:]
+
+    def _with_reserve(self, rows: list[Row]) -> list[Row]:
+        """The rows aimed a little above the reserve, without those that would leave no box."""
+        lowered = [replace(row, limit=row.limit - 1.5 * self._level) for row in rows]
+        return [row for row in lowered if row.limit > 0]
 
     def _shrink(self, widths: Tensor, finds: Finds | None) -> tuple[Tensor, Finds | None]:
         """Scale the box down until the thorough search fails in it."""

@@ -20,7 +20,7 @@ from captum_mip.rows import BoxSolver, Row, make_row
 from captum_mip.tangents import POOLED, Tangent, averaged_tangents, tangents_at
 
 # Rivals differentiated per round: fewer use the LP's answer more, but cost more steps.
-_PER_ROUND = 4
+_PER_ROUND = 3
 # The share of the way to the corner that is stepped. The corner itself is too far for a
 # derivative; a shorter step drowns in rounding.
 _STEP = 1e-3

@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from benchmarks.tables import fit
+from benchmarks.tables import Reader, fit
 from captum_mip import MaximalInvariantPerturbation, patch_mask
 from tests.helpers import Recorder, assert_same_map, attribute, explain, seeded
 
@@ -72,14 +72,6 @@ def test_every_device_gives_the_same_explanation(table, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_trained_lstm_looks_at_the_step_that_decides(device):
-    class Reader(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.lstm, self.head = nn.LSTM(1, 8, batch_first=True), nn.Linear(8, 2)
-
-        def forward(self, x):
-            return self.head(self.lstm(x)[0][:, -1])
-
     torch.manual_seed(0)
     x = seeded(300, 8, 1)
     model = fit(Reader(), x, (x[:, 5, 0] > 0).long(), steps=100).to(device)
