@@ -79,7 +79,12 @@ def table() -> Iterator[Case]:
     for n_rows in (1, 200, 1000, 10_000):
         x = trained.held_out.repeat(20, 1)[:n_rows]
         calls = beside_integrated(model, x)
+        # Its time grows as the square of the batch, so it is given the rows 20 at a time.
+        parts = [beside_integrated(model, part)["IntegratedGradients"] for part in x.split(20)]
+        in_one_call = calls["IntegratedGradients"]
+        calls["IntegratedGradients"] = lambda parts=parts: [part() for part in parts]
         if n_rows == 200:
+            calls["IntegratedGradients, one call"] = in_one_call
             calls["KernelShap"] = partial(
                 attr.KernelShap(model).attribute, x, target=model(x).argmax(1)
             )

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode
 
 from captum_mip.checks import describe
 from captum_mip.features import Tensors
@@ -44,7 +45,7 @@ class LayerTap:
     def read(self, *args: Any) -> Tensors:
         """The activations for the model's own arguments."""
         with suppress(_Reached):
-            self._forward_func(*args)
+            self._run(args)
         if self._read is None:
             raise ValueError(
                 f"layer must be called by forward_func; this {type(self._layer).__name__} was not."
@@ -56,19 +57,27 @@ class LayerTap:
         assert self._read is not None
         replacement, own = args[: len(self._read)], args[len(self._read) :]
         self._replacement, self._calls = replacement, 0
-        # The model may change its inputs in place, and they serve many passes.
-        copies = (arg.clone() if isinstance(arg, Tensor) else arg for arg in own)
-        output = output_tensor(self._forward_func(*copies))
+        output = output_tensor(self._run(own))
         if self._calls != 1:
             raise ValueError(
                 f"layer must be called once per forward pass; found {self._calls} calls. Choose a "
-                "layer that the model does not share."
+                "layer that the model does not share, in a model that is not compiled."
             )
         if output.requires_grad:
             # Without their graph, which would keep itself alive through the hook.
             values = tuple(part.detach().requires_grad_() for part in replacement)
             output.register_hook(lambda _: self._resume(values))
         return output
+
+    def _run(self, args: tuple[Any, ...]) -> Any:
+        """On copies, which the model may change in place.
+
+        Any function mode keeps torch's transformers off their fast path, whose layers pass
+        on nested tensors.
+        """
+        copies = [arg.clone() if isinstance(arg, Tensor) else arg for arg in args]
+        with BaseTorchFunctionMode():
+            return self._forward_func(*copies)
 
     def _resume(self, replacement: Tensors) -> None:
         """Make a pass that is repeated in the backward see its own activations."""

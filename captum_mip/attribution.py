@@ -14,9 +14,9 @@ from captum_mip.explainer import Explainer, with_options
 from captum_mip.explanation import Explanation, Inputs
 from captum_mip.features import check_inputs
 from captum_mip.guard import evaluating
-from captum_mip.margins import OutputSpec
 from captum_mip.options import Options, PerFeature, check_options
 from captum_mip.pipeline import Pipeline, Request
+from captum_mip.reading import OutputSpec
 from captum_mip.targets import Target, parse_target
 
 
@@ -96,7 +96,7 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         """The scores and the box. The arguments are those of :meth:`attribute`, and:
 
         Args:
-            refine: Search the box for class changes on the real model, and narrow it until
+            refine: Search the box for class changes on the real model, and reshape it until
                 the search fails. The scores stay the same.
         """
         refine = flag("refine", refine)
@@ -114,5 +114,5 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         request = Request(
             self.forward_func, tensors, isinstance(inputs, tuple), indices, settings, True
         )
-        with evaluating(self.forward_func, tensors[0].device):
+        with evaluating(self.forward_func, settings.extra_args, tensors[0].device):
             yield Pipeline(request, feature_mask, options, self._spec, self._solver)

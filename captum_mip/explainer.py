@@ -6,8 +6,8 @@ from typing import Any, NoReturn, TypeVar
 
 from captum_mip import lp
 from captum_mip.checks import describe
-from captum_mip.margins import OutputSpec
 from captum_mip.options import Options
+from captum_mip.reading import OutputSpec
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -13,16 +13,18 @@ import torch
 from torch import nn
 
 # How many wrappers deep to look for the modules that a forward function uses.
-_DEPTH = 4
+_DEPTH = 5
 
 _lock = threading.Lock()
 _holders: Counter[tuple[int, str]] = Counter()
 
 
 @contextmanager
-def evaluating(forward_func: object, device: torch.device) -> Iterator[None]:
+def evaluating(
+    forward_func: object, extra_args: Sequence[Any], device: torch.device
+) -> Iterator[None]:
     """Gradients on, training mode off, and the global random state restored afterwards."""
-    roots = _reachable_modules(forward_func, _DEPTH)
+    roots = _reachable_modules((forward_func, *extra_args), _DEPTH)
     modules = list({id(module): module for root in roots for module in root.modules()}.values())
     if active := sorted({_name(module) for module in modules if _is_active(module)}):
         warnings.warn(
@@ -66,8 +68,9 @@ def _switched_off(flags: Sequence[tuple[Any, str]]) -> Iterator[None]:
 
 
 def _name(module: nn.Module) -> str:
-    # TorchScript keeps a module's class in original_name.
-    return str(vars(module).get("_c") and module.original_name or type(module).__name__)
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(module.original_name)
+    return type(module).__name__
 
 
 def _is_active(module: nn.Module) -> bool:
@@ -102,4 +105,5 @@ def _parts(value: object) -> list[Any]:
         return [item for item in items if callable(item)]
     if inspect.ismodule(value) or inspect.isclass(value):
         return []
-    return list(getattr(value, "__dict__", {}).values())
+    call = [type(value).__call__] if callable(value) else []
+    return [*getattr(value, "__dict__", {}).values(), *call]

@@ -18,9 +18,9 @@ from captum_mip.explainer import Explainer, with_options
 from captum_mip.explanation import Explanation
 from captum_mip.features import Tensors, check_inputs
 from captum_mip.guard import evaluating
-from captum_mip.margins import OutputSpec
 from captum_mip.options import Options, PerFeature, check_options
 from captum_mip.pipeline import Pipeline, Request
+from captum_mip.reading import OutputSpec
 from captum_mip.targets import Target, parse_target
 
 
@@ -55,8 +55,11 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
     ) -> None:
         spec = OutputSpec.checked(threshold, tolerance, class_dim)
         Explainer.__init__(self, forward_func, solver, spec)
-        if not isinstance(layer, nn.Module):
-            raise TypeError(f"layer must be one torch.nn.Module; found {describe(layer)}.")
+        if not isinstance(layer, nn.Module) or isinstance(layer, torch.jit.ScriptModule):
+            raise TypeError(
+                "layer must be one torch.nn.Module, and not TorchScript, which takes no hooks; "
+                f"found {describe(layer)}."
+            )
         LayerAttribution.__init__(self, forward_func, layer)
 
     @log_usage()
@@ -117,8 +120,14 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         tensors = check_inputs(inputs, allow_integers=True)
         tap = LayerTap(self.forward_func, self.layer, flag("attribute_to_layer_input", at_input))
         self._solver.check()
-        with evaluating(self.forward_func, tensors[0].device), tap.attached():
-            activations = check_inputs(tap.read(*map(torch.clone, tensors), *settings.extra_args))
+        with evaluating(self.forward_func, settings.extra_args, tensors[0].device), tap.attached():
+            activations = check_inputs(tap.read(*tensors, *settings.extra_args))
+            if len(tensors[0]) > 1 and len({len(part) for part in activations}) > 1:
+                shapes = [tuple(part.shape) for part in activations]
+                raise ValueError(
+                    f"layer must give tensors with the batch first; found shapes {shapes}. Choose "
+                    "another layer, or explain one example at a time."
+                )
             settings = replace(settings, extra_args=(*tensors, *settings.extra_args))
             request = Request(
                 tap.forward, activations, len(activations) > 1, indices, settings, False

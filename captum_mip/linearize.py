@@ -8,7 +8,14 @@ from torch import Tensor
 
 from captum_mip.block import Block
 from captum_mip.checks import require_finite
-from captum_mip.margins import NO_GRADIENT, Goal, Reading
+from captum_mip.margins import Goal
+from captum_mip.reading import Reading
+
+NO_GRADIENT = (
+    "No gradient reaches the input: the output of forward_func is cut off from it, as by no_grad, "
+    "detach, NumPy or argmax. Return the logits as the model computes them. Of a layer, only the "
+    "tensors that are not nested count, so not an LSTM's (h, c)."
+)
 
 
 class Graph:
@@ -23,14 +30,14 @@ class Graph:
         columns = self._forward()
         if not columns.requires_grad:
             raise ValueError(NO_GRADIENT)
+        self._where = "" if goal is None else " at a point near the input (see noise_std, bounds)"
         self.goal = goal or Goal.at_input(reading, columns[0], block.examples)
         self._margins = self.goal.margins(columns)
         self.margins = self._margins.detach()
-        require_finite(
-            "The model's output at a point near the input (see noise_std and bounds)",
-            self.margins.transpose(0, 1),
-            block.examples,
-        )
+        self._require_finite("output", self.margins)
+
+    def _require_finite(self, what: str, values: Tensor) -> None:
+        require_finite(f"The model's {what}{self._where}", values.transpose(0, 1), self._examples)
 
     def _forward(self) -> Tensor:
         try:
@@ -55,7 +62,7 @@ class Graph:
             (gradient,) = torch.autograd.grad(margins, self.points, cotangent, allow_unused=True)
         if gradient is None:
             raise ValueError(NO_GRADIENT)
-        require_finite("The model's gradient", gradient.transpose(0, 1), self._examples)
+        self._require_finite("gradient", gradient)
         return gradient
 
 

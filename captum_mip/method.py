@@ -11,10 +11,10 @@ from torch import Tensor
 from captum_mip import lp, scores
 from captum_mip.block import Block
 from captum_mip.linearize import Subject
-from captum_mip.margins import Reading
 from captum_mip.noise import Copies
 from captum_mip.options import Settings
 from captum_mip.plan import Plan
+from captum_mip.reading import Reading
 from captum_mip.refine import Refinement
 from captum_mip.relinearize import relinearized
 from captum_mip.rivals import RivalSearch
@@ -60,7 +60,9 @@ class Linearized:
         if check_units:
             warn_of_mixed_units(reading.model.layout, block.x, first[0].gradient)
         if settings.delta is None:
-            delta = default_delta(first, block)
+            # Scores reach 2δ, which must stay finite in half precision too.
+            largest = min(torch.finfo(t.dtype).max for t in reading.model.layout.inputs)
+            delta = default_delta(first, block).clamp_max(largest / 4)
         else:
             delta = block.x.new_full((len(block.x), 1), settings.delta)
         rows = [make_row(t, block, delta, plan.search > 0) for t in chain(first, tangents)]

@@ -13,8 +13,9 @@ from captum_mip.checks import as_tensor, flag, require_finite
 from captum_mip.features import Layout, Tensors, broadcast_option, check_inputs
 from captum_mip.guard import evaluating
 from captum_mip.linearize import Subject
-from captum_mip.margins import Goal, OutputSpec, read_output
+from captum_mip.margins import Goal
 from captum_mip.model import bind
+from captum_mip.reading import OutputSpec, read_output
 from captum_mip.targets import Target, parse_target
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -82,7 +83,7 @@ def masking_curve(
     batch_size = options.batch_size(internal_batch_size)
     hidden = not flag("show_progress", show_progress)
 
-    with evaluating(forward_func, tensors[0].device):
+    with evaluating(forward_func, extra_args, tensors[0].device):
         model, indices = bind(forward_func, tensors, extra_args, batch_size, indices)
         reading, layout = read_output(model, spec, indices), model.layout
         ranker = _Ranker(maps, layout, sign, generator)
@@ -128,7 +129,9 @@ class _Ranker:
         ranks = torch.empty_like(order).scatter_(1, order, places).split(self._scores.sizes, dim=1)
         lead = slice(0 if self._inputs.whole else 1, None)
         spread = [
-            part.reshape(len(part), *own.shape[lead]).expand(-1, *like.shape[lead]).flatten(1)
+            part.reshape(len(part), *own.shape[lead])
+            .expand(-1, *like.shape[lead])
+            .reshape(len(part), -1)
             for part, own, like in zip(ranks, self._scores.inputs, self._inputs.inputs, strict=True)
         ]
         return torch.cat(spread, dim=1)

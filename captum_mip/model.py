@@ -12,10 +12,11 @@ from torch import Tensor
 from captum_mip.features import Layout, Tensors
 from captum_mip.outputs import output_tensor
 
-# Input or output values per pass, by default. A CPU gains nothing from a second photo in
-# the pass; an accelerator does. The row limit bounds wide networks on small inputs.
-_VALUES_PER_PASS_CPU = 2**18
-_VALUES_PER_PASS_ACCELERATOR = 2**21
+# Input or output values per pass, by default. Activations outgrow images and sequences a
+# hundredfold, and a CPU gains nothing from a second photo in the pass; an accelerator does,
+# and so does a table. The row limit bounds wide networks on small inputs.
+_VALUES_PER_PASS = 2**21
+_IMAGE_VALUES_PER_CPU_PASS = 2**18
 _ROWS_PER_PASS = 4096
 
 
@@ -86,7 +87,7 @@ def bind(
     if any(len(tensor) != n_rows for tensor in inputs):
         return _as_one_example(whole, _full_output(whole), target)
     model = Model(forward_func, Layout(inputs, whole=False), extra_args, splittable=True)
-    limit = internal_batch_size or _default_rows(sum(model.layout.sizes), inputs[0].device)
+    limit = internal_batch_size or _default_rows(inputs)
     may_split = _may_split(extra_args, n_rows)
     n_indices = 1 if target is None or len(target) > 1 else target.shape[1]
     output = None
@@ -104,13 +105,15 @@ def bind(
                 return _as_one_example(whole, output, target)
             return replace(model, rows_per_pass=n_rows), target
     if internal_batch_size is None:
-        limit = min(limit, _default_rows(output[0].numel(), inputs[0].device))
+        limit = min(limit, _default_rows((output,)))
     return replace(model, rows_per_pass=limit, sample=output[:8].clone()), target
 
 
-def _default_rows(values_per_row: int, device: torch.device) -> int:
-    budget = _VALUES_PER_PASS_CPU if device.type == "cpu" else _VALUES_PER_PASS_ACCELERATOR
-    return max(1, min(_ROWS_PER_PASS, budget // max(1, values_per_row)))
+def _default_rows(batches: Tensors) -> int:
+    is_large = any(batch.dim() > 2 and batch.device.type == "cpu" for batch in batches)
+    budget = _IMAGE_VALUES_PER_CPU_PASS if is_large else _VALUES_PER_PASS
+    per_row = sum(batch[0].numel() for batch in batches)
+    return max(1, min(_ROWS_PER_PASS, budget // max(1, per_row)))
 
 
 @torch.no_grad()
@@ -192,7 +195,8 @@ def _as_one_example(
         raise ValueError(
             "The rows of inputs are not independent examples with one output row each, so the "
             "whole input is one example, and target must name one entry of the output of shape "
-            f"{tuple(output.shape)}, such as (node, class); found "
+            f"{tuple(output.shape)}, such as (node, class). If they are examples, put the batch "
+            "dimension first. Found "
             f"{target if target is None else target.squeeze().tolist()}."
         )
     row = int(target[0, 0])

@@ -37,8 +37,8 @@ class Options(TypedDict, total=False):
             copies. ``"each"`` gives every copy its own rows, as the paper does.
         seed: Seeds the noise, which is the same for every example. Default: 0.
         max_rivals: The most gradients to take for one example, counted over all points.
-            ``None`` means every rival at every point. The default, ``"auto"``, meets the
-            speed goal and covers every rival at the input where there are at most 20.
+            ``None`` means every rival at every point. The default, ``"auto"``, takes 20
+            for the map and 10 more for the box, and covers up to 20 rivals at the input.
         signed: Return v − u in place of 2δ − (u + v): positive where raising the feature
             supports the class or, with a single output value, raises it.
             Default: ``False``.

@@ -56,15 +56,17 @@ def plot_ranges(
     ax.barh(rows, right - left, 0.6, left, color="#9ecae1", edgecolor="#0072B2", hatch=hatch)
     ax.axvline(0, color="black", linewidth=1)
     for row, feature, start, end in zip(rows, shown, left, right, strict=True):
-        ax.text(start, row, f"{lower[feature]:.5g} ", ha="right", va="center", size="small")
-        ax.text(end, row, f" {upper[feature]:.5g}", ha="left", va="center", size="small")
-    labels = [f"{table.features[feature]} = {value[feature]:.5g}" for feature in shown]
+        ax.text(
+            start, row, table.cell("lower", feature) + " ", ha="right", va="center", size="small"
+        )
+        ax.text(end, row, " " + table.cell("upper", feature), ha="left", va="center", size="small")
+    labels = [f"{table.features[feature]} = {table.cell('value', feature)}" for feature in shown]
     ax.set_yticks(rows, labels, parse_math=False, usetex=False)
-    reach = 1.35 * (max(-left.min(), right.max()) or 1.0)
+    reach = 1.5 * (max(-left.min(), right.max()) or 1.0)
     ax.set(xlim=(-reach, reach), ylim=(len(shown) - 0.4, -0.6))
     ax.set_xlabel("Movement" + (", in units of scale" if (unit != 1).any() else ""))
     part = f"\n{len(shown)} of {len(score)} features" if len(shown) < len(score) else ""
-    ax.set_title(f"Ranges ({table.box_kind}){part}", size="medium")
+    ax.set_title(f"Ranges for target {table.target} ({table.box_kind}){part}", size="medium")
     return ax
 
 

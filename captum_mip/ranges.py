@@ -25,12 +25,16 @@ class RangeTable:
             refining met one.
         units: Each feature's ``scale``.
         box_kind: Whether the box is linearised or tested, in words.
+        target: The class or column that was explained.
+        counterexample_class: The counterexample's class, if there is one.
     """
 
     features: tuple[str, ...]
     columns: dict[str, tuple[float, ...]]
     units: tuple[float, ...]
     box_kind: str
+    target: int
+    counterexample_class: int | None
 
     def to_frame(self) -> "pandas.DataFrame":
         """A data frame, indexed by feature, whose ``box`` column says the kind of box."""
@@ -39,12 +43,24 @@ class RangeTable:
         index = pandas.Index(self.features, name="feature")
         return pandas.DataFrame(self.columns, index=index).assign(box=self.box_kind)
 
+    def cell(self, column: str, index: int) -> str:
+        """A number as text, with enough digits to show the range beside a large value."""
+        lower, upper = self.columns["lower"][index], self.columns["upper"][index]
+        size = max(abs(lower), abs(upper), 1e-300)
+        whole = math.ceil(math.log10(size)) if size < 1e12 else 0
+        hidden = int(math.log10(size / (upper - lower))) if upper > lower else 0
+        digits = 4 if column == "score" else max(4, whole, 3 + hidden)
+        return f"{self.columns[column][index]:.{digits}g}"
+
     def __repr__(self) -> str:
         width = max(map(len, ("feature", *self.features)))
-        lines = [f"Ranges, all at once ({self.box_kind})"]
+        lines = [f"Ranges for target {self.target}, all at once ({self.box_kind})"]
         lines.append("feature".ljust(width) + "".join(f"{name:>16}" for name in self.columns))
-        for name, *values in zip(self.features, *self.columns.values(), strict=True):
-            lines.append(name.ljust(width) + "".join(f"{value:>16.7g}" for value in values))
+        for index, name in enumerate(self.features):
+            cells = (f"{self.cell(column, index):>16}" for column in self.columns)
+            lines.append(name.ljust(width) + "".join(cells))
+        if self.counterexample_class is not None:
+            lines.append(f"The counterexample is of class {self.counterexample_class}.")
         return "\n".join(lines)
 
 
@@ -65,7 +81,7 @@ def range_table(
         >>> from captum_mip import MaximalInvariantPerturbation
         >>> mip = MaximalInvariantPerturbation(lambda x: x[:, 0] - 3)
         >>> range_table(mip.explain(torch.tensor([[4.0]]), delta=2), ["age"])
-        Ranges, all at once (linearised, not tested on the model)
+        Ranges for target 1, all at once (linearised, not tested on the model)
         feature           value           lower           upper           score
         age                   4               3               6               2
     """
@@ -88,7 +104,15 @@ def range_table(
     }
     columns = {name: row for name, row in rows.items() if not math.isnan(row[0])}
     units = _row(explanation.scale, n_examples, example)
-    return RangeTable(_names(feature_names, len(units)), columns, units, explanation.box_kind)
+    classes = explanation.counterexample_class
+    return RangeTable(
+        _names(feature_names, len(units)),
+        columns,
+        units,
+        explanation.box_kind,
+        int(explanation.target[example]),
+        int(classes[example]) if classes is not None and "counterexample" in columns else None,
+    )
 
 
 def _row(field: Tensor | tuple[Tensor, ...], n_examples: int, example: int) -> tuple[float, ...]:

@@ -35,6 +35,8 @@ _SHRINK = 0.99
 _MOST_SHRINKS = 50
 # Cutting ends once shrinking to this share would do.
 _CLOSE = 0.996
+# The enlargements of the final box in which a counterexample is looked for.
+_OUTSIDE = (1.05, 1.5)
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Refinement:
     def run(self, rows: list[Row]) -> Refined:
         widths, finds = self._cut(self._with_reserve(rows) or rows)
         widths, finds = self._shrink(widths, finds)
+        finds = self._look_outside(widths, finds)
         rivals = () if finds is None else tuple(finds.rivals.unique().tolist())
         return Refined(widths, rivals, *self._nearest_counterexample(widths))
 
@@ -100,6 +103,16 @@ class Refinement:
             widths = widths * self._cross(finds)[0] * _SHRINK ** (attempt + 1)
         return torch.zeros_like(widths), finds
 
+    def _look_outside(self, widths: Tensor, finds: Finds | None) -> Finds | None:
+        """Meet a counterexample just beyond the box, which shows why it ends there."""
+        n_met = len(self._met)
+        for factor in _OUTSIDE:
+            wider = (factor * widths).minimum(self._solver.delta)
+            finds = self._search(wider, self._schedule.quick, finds) or finds
+            if len(self._met) > n_met:
+                break
+        return finds
+
     def _search(self, widths: Tensor, effort: Effort, known: Finds | None) -> Finds | None:
         """The worst few points that break into the reserve, if there are any."""
         lower, upper = self._subject.block.box(widths, self._solver.delta)
@@ -109,13 +122,13 @@ class Refinement:
             return None
         # Starts that met in one point have the same margin.
         _, distinct = np.unique(broken.margins.cpu().numpy(), return_index=True)
+        if broken.margins.min() < 0:
+            self._met.append(broken.points[broken.margins.argmin()][None])
         return broken.take(torch.from_numpy(distinct[: self._schedule.cuts]))
 
     def _cross(self, finds: Finds) -> tuple[float, Tensor]:
         """The share of the box that leaves out all finds, and where the way to each breaks."""
         safe, broken = self._attacker.crossings(finds, self._level, self._schedule.halvings)
-        if (changed := finds.margins < 0).any():
-            self._met.append(finds.points[changed][:1])
         crossings = self._subject.block.x.lerp(finds.points, broken[:, None, None])
         return max(float(safe.min()), float(broken.min()) / 2), crossings
 

@@ -86,3 +86,23 @@ def test_layers_that_cannot_be_explained_are_named(tagger):
     with pytest.raises(TypeError, match="layer must take a floating-point tensor"):
         mip.attribute(ids, attribute_to_layer_input=True)
     assert not model.head._forward_hooks and not model.embedding._forward_pre_hooks
+
+
+def test_a_layer_of_torchs_transformer_is_explained_with_padding():
+    torch.manual_seed(0)
+    block = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(block, 2).eval().requires_grad_(False)
+    padding = torch.arange(4) >= torch.tensor([[4], [2]])
+    mip = LayerMaximalInvariantPerturbation(
+        lambda z, pad: encoder(z, src_key_padding_mask=pad)[:, 0], encoder.layers[0]
+    )
+    scores = mip.attribute(torch.randn(2, 4, 8), additional_forward_args=padding).sum(dim=-1)
+    assert torch.equal(scores == 0, padding)
+
+
+def test_activations_without_the_batch_first_are_named():
+    gru = nn.GRU(3, 4, batch_first=True)
+    with pytest.raises(ValueError, match="batch first"):
+        LayerMaximalInvariantPerturbation(lambda z: gru(z)[1][-1], gru).attribute(
+            torch.ones(2, 5, 3)
+        )

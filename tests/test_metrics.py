@@ -70,3 +70,21 @@ def test_the_default_map_keeps_the_class_longer_than_a_random_one(digits):
 def test_bad_arguments_are_named(arguments, name):
     with pytest.raises(ValueError, match=name):
         masking_curve(torch.relu, seeded(4, 4), **{"attributions": seeded(4, 4), **arguments})
+
+
+def test_probabilities_without_a_graph_are_not_read_as_logits():
+    arguments = torch.tensor([[3.0, 1.0]]), torch.tensor([[0.0, 1.0]]), [0.5], -3.0
+    assert masking_curve(lambda z: z[:, :1].sigmoid().detach(), *arguments).all()
+
+    def in_numpy(z):
+        return torch.from_numpy(1 / (1 + 2 ** -z[:, :1].numpy()))
+
+    assert masking_curve(in_numpy, *arguments, threshold=0.5).all()
+    with pytest.raises(ValueError, match="threshold"):
+        masking_curve(in_numpy, *arguments)
+
+
+def test_an_input_with_one_value_per_example_is_one_feature():
+    x = torch.tensor([[1.0], [1.0]]), torch.tensor([-2.0, 2.0])
+    changed = masking_curve(lambda a, b: a[:, 0] + b, x, (x[0], torch.zeros(2)), [0.5], fill=0)
+    assert changed.tolist() == [[True], [False]]

@@ -228,3 +228,15 @@ def test_repeated_calls_leave_no_tensors_behind(many_classes):
         return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
 
     assert live_tensors() == live_tensors()
+
+
+def test_a_model_among_the_extra_arguments_is_guarded_too():
+    model = training_model()
+    with pytest.warns(UserWarning, match="training mode"):
+        attribute(lambda z, net: net(z), seeded(4, 5), additional_forward_args=model)
+    assert model[2].num_batches_tracked == 0
+
+
+def test_half_precision_results_stay_finite():
+    found = explain(lambda z: z.float()[:, :1] * 1e-5 + 5, torch.tensor([[1.0, 2.0]]).half())
+    assert found.attributions.isfinite().all() and found.lower.isfinite().all()

@@ -140,3 +140,26 @@ def test_token_labels_have_their_classes_last(wine):
 def test_the_class_dimension_is_inferred_where_only_one_can_be_meant(wine):
     model, x = wine
     assert torch.equal(attribute(lambda z: model(z)[:, None, :, None], x), attribute(model, x))
+
+
+def test_columns_that_sum_to_one_are_rivals_even_if_made_of_sigmoids(cancer):
+    model, x = cancer[0], cancer[1][:3]
+
+    def both(z):
+        chance = (model(z).diff() / 20).sigmoid()
+        return torch.cat([1 - chance, chance], dim=1)
+
+    found = explain(both, x, delta=3.0, refine=True)
+    assert torch.equal(found.counterexample_class, both(found.counterexample).argmax(dim=1))
+
+
+def test_a_threshold_on_a_stretched_sigmoid_is_in_the_outputs_units():
+    mip = MaximalInvariantPerturbation(lambda z: 5 * z[:, :1].sigmoid(), threshold=2.5)
+    x = torch.tensor([[-2.0, 0.3], [2.0, 0.3]])
+    assert_same_map(mip.attribute(x[:1]), mip.attribute(x)[:1])
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_saturated_row_whose_logits_cannot_be_caught_is_named():
+    with pytest.raises(ValueError, match="all 0 or 1 for example 1"):
+        attribute(torch.jit.script(nn.Softmax(1)), torch.tensor([[1.0, 0, 0], [200, 0, 0]]))

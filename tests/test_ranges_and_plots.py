@@ -57,3 +57,9 @@ def test_curves_differ_without_colour_and_keep_their_names():
     assert [text.get_text() for text in ax.get_legend().texts] == [f"{n} (0.75)" for n in NAMES]
     assert ax.lines[0].get_ydata().tolist() == [0.5, 1.0]
     assert ax.lines[0].get_marker() != ax.lines[1].get_marker()
+
+
+def test_a_range_shows_beside_a_large_value():
+    x = torch.tensor([[1.6e9]], dtype=torch.float64)
+    table = range_table(explain(lambda z: z - 1.6e9 + 100, x, delta=150))
+    assert "1599999900      1600000150" in str(table)

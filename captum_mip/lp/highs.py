@@ -14,11 +14,28 @@ _OPTIONS: dict[str, bool | str | float] = {
 }
 
 
+# Rows that span many decades can stall the plain simplex. These changes then get through.
+_ATTEMPTS: tuple[dict[str, str], ...] = ({}, {"presolve": "on"}, {"solver": "ipm"})
+
+
 def solve(program: Program) -> Vertex:
     """Solve by the dual simplex."""
-    highs = highspy.Highs()
-    for name, value in _OPTIONS.items():
-        _check(highs.setOptionValue(name, value), f"set {name}")
+    for changes in _ATTEMPTS:
+        highs = highspy.Highs()
+        for name, value in {**_OPTIONS, **changes}.items():
+            _check(highs.setOptionValue(name, value), f"set {name}")
+        _load(highs, program)
+        failed = highs.run() == highspy.HighsStatus.kError
+        if not failed and highs.getModelStatus() == highspy.HighsModelStatus.kOptimal:
+            solution = highs.getSolution()
+            return Vertex(np.array(solution.col_value), np.array(solution.row_dual))
+    raise RuntimeError(
+        f"HiGHS ended with status {highs.getModelStatus().name}. If the features differ widely "
+        "in units, give scale."
+    )
+
+
+def _load(highs: highspy.Highs, program: Program) -> None:
     n_rows, n_columns = program.matrix.shape
     starts, columns, values = program.sparse_rows()
     status = highs.passModel(
@@ -39,11 +56,6 @@ def solve(program: Program) -> Vertex:
         np.zeros(n_columns, dtype=np.int32),
     )
     _check(status, "read the problem")
-    _check(highs.run(), "solve the problem")
-    if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
-        raise RuntimeError(f"HiGHS ended with status {highs.getModelStatus().name}.")
-    solution = highs.getSolution()
-    return Vertex(np.array(solution.col_value), np.array(solution.row_dual))
 
 
 def _check(status: highspy.HighsStatus, action: str) -> None:

@@ -57,3 +57,12 @@ def test_extreme_penalties_free_everything_or_give_the_hard_box(penalty, objecti
 def test_nan_never_reaches_a_solver():
     with pytest.raises(ValueError, match="finite"):
         lp.solve(lp.Problem(np.array([[np.nan]]), np.ones(1), 1.0, 1.0), highs.solve)
+
+
+def test_rows_that_span_many_decades_are_solved():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        rows = 10 ** (2 * rng.normal(size=(9, 1)) + 2 * rng.normal(size=60)) * rng.random((9, 60))
+        limits = rows.sum(axis=1) * 10 ** rng.uniform(-6, -1, 9)
+        widths = lp.solve(lp.Problem(rows, limits, 1.0, math.inf), highs.solve).widths
+        assert (rows @ widths <= limits + 1e-8 * rows.max(axis=1)).all()
