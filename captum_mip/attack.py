@@ -9,7 +9,7 @@ from torch import Tensor
 from captum_mip.linearize import Subject
 from captum_mip.tangents import Tangent
 
-_MOST_STARTS_PER_RIVAL = 64
+_MOST_STARTS_PER_RIVAL = 256
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,14 @@ class Attacker:
             points = torch.cat([points, known.points.clamp(lower, upper)])
             rivals = torch.cat([rivals, known.rivals])
         best = Finds(points, torch.full_like(points[:, 0, 0], torch.inf), rivals)
+        # Long first steps all end in the same few optima, so half of the starts take short ones.
+        stride = torch.ones_like(points[..., :1])
+        stride[(torch.arange(len(points)) // n_rivals) % 2 == 1] = 0.15
         for step in range(effort.steps):
             gradients, margins = self._differentiate(points, rivals)
             best = self._better(best, points, margins, rivals)
             # Long steps first, to cross the box; short ones last, to settle on a ridge.
-            length = (upper - lower) * 0.02 ** (step / effort.steps)
+            length = (upper - lower) * stride * 0.02 ** (step / effort.steps)
             points = (points + length * gradients.sign()).clamp(lower, upper)
         return best
 

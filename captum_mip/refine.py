@@ -23,7 +23,7 @@ class _Schedule:
 
 
 # On small inputs, starts cost next to nothing in one batch, and local optima abound.
-_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 600, 60), halvings=8)
+_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 1000, 60), halvings=8)
 # On large ones each start is a pass per step, and any start climbs about as high.
 _LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(4, 4, 40), halvings=5)
 _LARGE_FROM_FEATURES = 2048
