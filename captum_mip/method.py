@@ -10,6 +10,7 @@ from torch import Tensor
 
 from captum_mip import lp, scores
 from captum_mip.block import Block
+from captum_mip.boxes import Box, BoxSolver
 from captum_mip.linearize import Subject
 from captum_mip.noise import Copies
 from captum_mip.options import Settings
@@ -18,24 +19,12 @@ from captum_mip.reading import Reading
 from captum_mip.refine import Refinement
 from captum_mip.relinearize import relinearized
 from captum_mip.rivals import RivalSearch
-from captum_mip.rows import BoxSolver, Row, default_delta, make_row
+from captum_mip.rows import Row, default_delta, make_row
 from captum_mip.tangents import POOLED, first_tangents
 from captum_mip.units import warn_of_mixed_units
 
 # The default δ is read off this many tangents, which are held until it is known.
 _TANGENTS_FOR_DELTA = 21
-
-
-@dataclass(frozen=True)
-class Box:
-    """The box of one example. ``widths`` is (u, v), of shape [1, 2 groups]."""
-
-    widths: Tensor
-    slack: float
-    objective: float
-    rivals: tuple[int, ...]
-    counterexample: Tensor | None = None
-    counterexample_class: int = -1
 
 
 @dataclass(frozen=True)
@@ -73,14 +62,14 @@ class Linearized:
         behind = (self.subject.margins < 0).any(dim=1).nonzero()
         if not len(behind):
             return
-        index = int(behind[0])
-        found = (
-            f"example {int(self.subject.block.examples[index])} has target "
-            f"{int(self.subject.goal.classes[index])} but is predicted as "
-            f"{int(self.subject.margins[index].argmin())}"
-        )
         if refine:
-            raise ValueError(f"With refine=True, target must be the predicted class; {found}.")
+            index = int(behind[0])
+            raise ValueError(
+                "With refine=True, target must be the predicted class; example "
+                f"{int(self.subject.block.examples[index])} has target "
+                f"{int(self.subject.goal.classes[index])} but is predicted as "
+                f"{int(self.subject.margins[index].argmin())}."
+            )
         if self.settings.penalty in (None, math.inf):
             warnings.warn(
                 "target is not the predicted class for some examples, so no box keeps it. The "
@@ -110,15 +99,7 @@ class Linearized:
         if not refine:
             return box, box
         hard = replace(solver, penalty=math.inf)
-        tested = Refinement(subject, hard, self.settings.seed).run(rows)
-        return box, Box(
-            tested.widths,
-            0.0,
-            float(tested.widths.sum()),
-            tested.rivals,
-            tested.counterexample,
-            tested.counterexample_class,
-        )
+        return box, Refinement(subject, hard, self.settings.seed).run(rows)
 
     def scores(self, boxes: list[Box]) -> Tensor:
         """[examples, features]. The graded map needs no ``boxes``."""

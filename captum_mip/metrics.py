@@ -14,9 +14,9 @@ from captum_mip.features import Layout, Tensors, broadcast_option, check_inputs
 from captum_mip.guard import evaluating
 from captum_mip.linearize import Subject
 from captum_mip.margins import Goal
-from captum_mip.model import bind
 from captum_mip.reading import OutputSpec, read_output
 from captum_mip.targets import Target, parse_target
+from captum_mip.trial import bind
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 

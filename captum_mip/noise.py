@@ -22,38 +22,37 @@ _WIDEST_SCALED_RANGE = 10.0
 
 def value_range(block: Block) -> Tensor:
     """[examples, 1]: the spread of each example's movable features, in units of scale."""
-    if block.scale is None:
-        low, high = block.x.aminmax(dim=1, keepdim=True)
-    else:
-        low, high = _movable_extremes(block.x / block.scale, block.scale)
+    low, high = _extremes(_in_units(block))
     # A constant example has only its size to go by, and an all-zero one not even that.
     spread = torch.where(high > low, high - low, high.abs())
     spread = torch.where((spread > 0) & spread.isfinite(), spread, 1.0)
     if block.scale is None:
         return spread
-    finest, coarsest = _movable_extremes(block.scale, block.scale)
+    finest, coarsest = _extremes(block.scale.where(block.scale > 0, torch.nan))
     return torch.where(finest < coarsest, spread.clamp_max(_WIDEST_SCALED_RANGE), spread)
 
 
-def _movable_extremes(values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    return (
-        values.masked_fill(scale == 0, torch.inf).amin(dim=1, keepdim=True),
-        values.masked_fill(scale == 0, -torch.inf).amax(dim=1, keepdim=True),
-    )
-
-
 def _default_std(block: Block) -> Tensor:
-    values = (
-        block.x
-        if block.scale is None
-        else (block.x / block.scale).where(block.scale > 0, torch.nan)
-    )
-    deviation = (
-        (values - values.nanmean(dim=1, keepdim=True)).square().nanmean(dim=1, keepdim=True).sqrt()
-    )
+    values = _in_units(block)
+    centred = values - values.nanmean(dim=1, keepdim=True)
+    deviation = centred.square().nanmean(dim=1, keepdim=True).sqrt()
     std = _NOISE_SHARE * value_range(block)
     # A constant example's deviation is only rounding.
     return torch.where(deviation > 1e-3 * std, std.minimum(_NOISE_DEVIATIONS * deviation), std)
+
+
+def _in_units(block: Block) -> Tensor:
+    """x / scale, and NaN for frozen features."""
+    if block.scale is None:
+        return block.x
+    return (block.x / block.scale).where(block.scale > 0, torch.nan)
+
+
+def _extremes(values: Tensor) -> tuple[Tensor, Tensor]:
+    return (
+        values.nan_to_num(torch.inf).amin(dim=1, keepdim=True),
+        values.nan_to_num(-torch.inf).amax(dim=1, keepdim=True),
+    )
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ from tqdm.auto import tqdm
 
 from captum_mip import lp
 from captum_mip.block import Block, Features
+from captum_mip.boxes import Box
 from captum_mip.checks import require_finite
 from captum_mip.explanation import Explanation
 from captum_mip.features import Layout, Tensors, check_bounds, check_scale
 from captum_mip.groups import check_mask
-from captum_mip.method import Box, Linearized
-from captum_mip.model import bind
+from captum_mip.method import Linearized
 from captum_mip.options import Options, Settings
 from captum_mip.plan import check_size, make_plan
 from captum_mip.reading import OutputSpec, read_output
+from captum_mip.trial import bind
 
 # Values held in the rows of one block: more examples per block cost less Python each.
 _VALUES_PER_BLOCK = 2**24

@@ -7,46 +7,40 @@ import torch
 from torch import Tensor
 
 from captum_mip.attack import Attacker, Effort, Finds
+from captum_mip.boxes import Box, BoxSolver
 from captum_mip.linearize import Subject
-from captum_mip.rows import BoxSolver, Row, make_row
+from captum_mip.rows import Row, make_row
 
 
 @dataclass(frozen=True)
 class _Schedule:
-    """Rounds of cutting with a quick search, then shrinking until a thorough one fails."""
+    """Rounds of cutting with a quick search, then shrinking until a thorough one fails.
+
+    ``reserve`` is the share of the input's margin that a search must leave standing, in case
+    another one is longer or luckier.
+    """
 
     rounds: int
     cuts: int
     quick: Effort
     thorough: Effort
     halvings: int
+    reserve: float
 
 
 # On small inputs, starts cost next to nothing in one batch, and local optima abound.
-_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 1000, 60), halvings=8)
-# On large ones each start is a pass per step, and any start climbs about as high.
-_LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(4, 4, 40), halvings=5)
+_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 1000, 60), halvings=8, reserve=0.01)
+# On large ones each start is a pass per step, any start climbs about as high, and a
+# longer climb always gains a little.
+_LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(9, 9, 20), halvings=5, reserve=0.25)
 _LARGE_FROM_FEATURES = 2048
-# The share of the margin at the input that the search must leave standing, as a reserve
-# against a search that is luckier than this one.
-_RESERVE = 0.01
 # Shrinking goes this far below the last find, and gives up on all width after so many tries.
 _SHRINK = 0.99
 _MOST_SHRINKS = 50
 # Cutting ends once shrinking to this share would do.
 _CLOSE = 0.996
 # The enlargements of the final box in which a counterexample is looked for.
-_OUTSIDE = (1.05, 1.5)
-
-
-@dataclass(frozen=True)
-class Refined:
-    """The widths (u, v), the rivals that end them, and the nearest counterexample."""
-
-    widths: Tensor
-    rivals: tuple[int, ...]
-    counterexample: Tensor
-    counterexample_class: int
+_OUTSIDE = (1.05, 1.5, 3.0)
 
 
 class Refinement:
@@ -56,15 +50,15 @@ class Refinement:
         self._subject, self._solver = subject, solver
         self._attacker = Attacker(subject, seed)
         self._schedule = _LARGE if subject.block.x.numel() > _LARGE_FROM_FEATURES else _SMALL
-        self._level = _RESERVE * float(subject.margins[subject.is_rival].min())
+        self._level = self._schedule.reserve * float(subject.margins[subject.is_rival].min())
         self._met: list[Tensor] = []
 
-    def run(self, rows: list[Row]) -> Refined:
+    def run(self, rows: list[Row]) -> Box:
         widths, finds = self._cut(self._with_reserve(rows) or rows)
         widths, finds = self._shrink(widths, finds)
         finds = self._look_outside(widths, finds)
         rivals = () if finds is None else tuple(finds.rivals.unique().tolist())
-        return Refined(widths, rivals, *self._nearest_counterexample(widths))
+        return Box(widths, 0.0, float(widths.sum()), rivals, *self._nearest_counterexample(widths))
 
     def _cut(self, rows: list[Row]) -> tuple[Tensor, Finds | None]:
         """Add rows at counterexamples. Returns the box that promises most once shrunk."""
@@ -143,7 +137,7 @@ class Refinement:
         margin, rival = subject.margins_at(point)[0].min(dim=1)
         # Walk back towards the input, but stay clear of the boundary and of rounding.
         _, share = self._attacker.crossings(
-            Finds(point, margin, rival), -self._level, self._schedule.halvings
+            Finds(point, margin, rival), float(margin) / 20, self._schedule.halvings
         )
         point = block.x.lerp(point, share)
         return point[0], int(subject.margins_at(point).argmin())

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from captum_mip import lp
+from captum_mip.boxes import BoxSolver
 from captum_mip.linearize import Graph, Subject
 from captum_mip.noise import Copies
 from captum_mip.plan import Plan
-from captum_mip.rows import BoxSolver, Row, make_row
+from captum_mip.rows import Row, make_row
 from captum_mip.tangents import POOLED, Tangent, averaged_tangents, tangents_at
 
 # Rivals differentiated per round: fewer use the LP's answer more, but cost more steps.

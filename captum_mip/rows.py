@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from captum_mip import lp
 from captum_mip.block import Block
 from captum_mip.noise import value_range
 from captum_mip.tangents import Tangent
@@ -64,32 +62,3 @@ def default_delta(tangents: Sequence[Tangent], block: Block) -> Tensor:
     )
     radius = radii.nan_to_num(torch.inf, torch.inf).amin(dim=0)[:, None].nan_to_num(posinf=0)
     return torch.maximum(_RANGE_SHARE * value_range(block), _UNIFORM_BOXES * radius)
-
-
-@dataclass(frozen=True)
-class BoxSolver:
-    """Solves the LP of one example for changing rows."""
-
-    block: Block
-    delta: Tensor
-    penalty: float
-    backend: lp.Solver
-
-    def solve(self, rows: Sequence[Row]) -> lp.Solution:
-        """Groups that cannot move are left out of the LP, and get no width."""
-        columns = self.block.movable[0].repeat(2).cpu().numpy()
-        matrix = torch.cat([row.coefficients for row in rows]).cpu().numpy()
-        limits = torch.cat([row.limit for row in rows]).cpu().numpy().astype(np.float64)
-        matrix = matrix if columns.all() else matrix[:, columns]
-        solution = lp.solve(
-            lp.Problem(matrix, limits, float(self.delta), self.penalty), self.backend
-        )
-        widths = np.zeros(len(columns))
-        widths[columns] = solution.widths
-        return replace(solution, widths=widths)
-
-    def widths(self, solution: lp.Solution) -> Tensor:
-        """The solution's (u, v) as a row beside the example."""
-        return (
-            torch.from_numpy(solution.widths).to(self.block.x.dtype).to(self.block.x.device)[None]
-        )
