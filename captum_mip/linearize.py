@@ -55,7 +55,9 @@ class Graph:
             (gradient,) = torch.autograd.grad(
                 self._margins, self.points, cotangent, retain_graph=True, allow_unused=True
             )
-        except Exception:
+        except Exception as error:
+            if "checkpoint" in str(error).lower() and ".grad()" in str(error):
+                raise RuntimeError("Gradient checkpointing needs use_reentrant=False.") from error
             # Compiled graphs and some custom functions allow one backward pass each.
             # Any other fault is raised again here.
             margins = self.goal.margins(self._forward())
