@@ -88,7 +88,7 @@ def table() -> Iterator[Case]:
             calls["KernelShap"] = partial(
                 attr.KernelShap(model).attribute, x, target=model(x).argmax(1)
             )
-        yield f"Digits, {n_rows:,} rows", model, calls
+        yield f"Digits, batch of {n_rows:,}", model, calls
 
 
 def widths() -> Iterator[Case]:
@@ -145,6 +145,10 @@ def memory() -> Iterator[Case]:
         "n_samples=90": partial(run, x[:1], n_samples=90),
     }
     yield "Memory, ResNet-18", mip.forward_func, calls
+    trained = tables.train("digits")
+    x = trained.held_out.repeat(200, 1)
+    calls = {f"{n:,} rows": partial(MIP(trained.model).attribute, x[:n]) for n in (10**4, 10**5)}
+    yield "Memory, digits", trained.model, calls
 
 
 def growth_over_calls() -> float:
