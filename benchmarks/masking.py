@@ -109,7 +109,9 @@ def _report(
         ],
     )
     for test in args.tests:
-        ax = plot_curves({name: tests[test] for name, tests in curves.items()})
+        _, ax = plt.subplots(figsize=(9, 4.5), layout="constrained")
+        plot_curves({name: tests[test] for name, tests in curves.items()}, ax=ax)
+        ax.get_legend().set(loc="upper left", bbox_to_anchor=(1, 1))
         ax.set_title(f"{args.model}, {test}")
         plt.savefig(RESULTS / f"masking-{args.model}-{test}.png", dpi=90)
     if args.costs:

@@ -10,6 +10,8 @@ from captum_mip.linearize import Subject
 from captum_mip.tangents import Tangent
 
 _MOST_STARTS_PER_RIVAL = 256
+# Without momentum, a climb on a deep network zigzags across the ReLUs' kinks and stalls.
+_MOMENTUM = 0.7
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,14 @@ class Attacker:
         # Long first steps all end in the same few optima, so half of the starts take short ones.
         stride = torch.ones_like(points[..., :1])
         stride[(torch.arange(len(points)) // n_rivals) % 2 == 1] = 0.15
+        velocity = torch.zeros_like(points)
         for step in range(effort.steps):
             gradients, margins = self._differentiate(points, rivals)
             best = self._better(best, points, margins, rivals)
             # Long steps first, to cross the box; short ones last, to settle on a ridge.
             length = (upper - lower) * stride * 0.02 ** (step / effort.steps)
-            points = (points + length * gradients.sign()).clamp(lower, upper)
+            velocity = _MOMENTUM * velocity + gradients
+            points = (points + length * velocity.sign()).clamp(lower, upper)
         return best
 
     def _better(self, best: Finds, points: Tensor, margins: Tensor, rivals: Tensor) -> Finds:
@@ -99,13 +103,13 @@ class Attacker:
         limits = margins.gather(1, rivals[:, None]) + rise
         return [Tangent(*parts) for parts in zip(gradients, limits, rivals[:, None], strict=True)]
 
-    def crossings(self, finds: Finds, level: float, halvings: int) -> tuple[Tensor, Tensor]:
-        """Bracket the share of the way to each find at which its margin falls to ``level``."""
+    def crossings(self, finds: Finds, levels: Tensor, halvings: int) -> tuple[Tensor, Tensor]:
+        """Bracket the share of the way to each find at which its margin falls to its level."""
         x = self._subject.block.x
         safe, broken = torch.zeros_like(finds.margins), torch.ones_like(finds.margins)
         for _ in range(halvings):
             middle = (safe + broken) / 2
             margins = self._subject.margins_at(x.lerp(finds.points, middle[:, None, None]))
-            holds = margins[:, 0].gather(1, finds.rivals[:, None])[:, 0] > level
+            holds = margins[:, 0].gather(1, finds.rivals[:, None])[:, 0] > levels
             safe, broken = torch.where(holds, middle, safe), torch.where(holds, broken, middle)
         return safe, broken

@@ -10,14 +10,16 @@ from captum_mip.attack import Attacker, Effort, Finds
 from captum_mip.boxes import Box, BoxSolver
 from captum_mip.linearize import Subject
 from captum_mip.rows import Row, make_row
+from captum_mip.tangents import POOLED
 
 
 @dataclass(frozen=True)
 class _Schedule:
     """Rounds of cutting with a quick search, then shrinking until a thorough one fails.
 
-    ``reserve`` is the share of the input's margin that a search must leave standing, in case
-    another one is longer or luckier.
+    ``reserve`` is the share of each rival's margin that a search must leave standing, in case
+    another one is longer or luckier. ``shrink`` is how far below the last find a broken box is
+    cut back: a smaller one costs width and saves searches.
     """
 
     rounds: int
@@ -26,16 +28,16 @@ class _Schedule:
     thorough: Effort
     halvings: int
     reserve: float
+    shrink: float
 
 
 # On small inputs, starts cost next to nothing in one batch, and local optima abound.
-_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 1000, 60), halvings=8, reserve=0.01)
+_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 1000, 60), 8, reserve=0.01, shrink=0.99)
 # On large ones each start is a pass per step, any start climbs about as high, and a
-# longer climb always gains a little.
-_LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(9, 9, 20), halvings=5, reserve=0.25)
+# longer climb always gains more.
+_LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(3, 3, 100), 5, reserve=0.5, shrink=0.7)
 _LARGE_FROM_FEATURES = 2048
-# Shrinking goes this far below the last find, and gives up on all width after so many tries.
-_SHRINK = 0.99
+# Shrinking gives up on all width after so many tries.
 _MOST_SHRINKS = 50
 # Cutting ends once shrinking to this share would do.
 _CLOSE = 0.996
@@ -50,7 +52,7 @@ class Refinement:
         self._subject, self._solver = subject, solver
         self._attacker = Attacker(subject, seed)
         self._schedule = _LARGE if subject.block.x.numel() > _LARGE_FROM_FEATURES else _SMALL
-        self._level = self._schedule.reserve * float(subject.margins[subject.is_rival].min())
+        self._levels = self._schedule.reserve * subject.margins[0]
         self._met: list[Tensor] = []
 
     def run(self, rows: list[Row]) -> Box:
@@ -83,7 +85,13 @@ class Refinement:
 
     def _with_reserve(self, rows: list[Row]) -> list[Row]:
         """The rows aimed a little above the reserve, without those that would leave no box."""
-        lowered = [replace(row, limit=row.limit - 1.5 * self._level) for row in rows]
+        # A pooled row stands for no one rival, and gets the nearest one's reserve.
+        least = self._levels[self._subject.is_rival[0]].min()
+        reserves = [least if row.rival == POOLED else self._levels[row.rival] for row in rows]
+        lowered = [
+            replace(row, limit=row.limit - 1.5 * reserve)
+            for row, reserve in zip(rows, reserves, strict=True)
+        ]
         return [row for row in lowered if row.limit > 0]
 
     def _shrink(self, widths: Tensor, finds: Finds | None) -> tuple[Tensor, Finds | None]:
@@ -94,7 +102,7 @@ class Refinement:
                 return widths, finds
             finds = found
             # A box that keeps breaking is cut back by more each time.
-            widths = widths * self._cross(finds)[0] * _SHRINK ** (attempt + 1)
+            widths = widths * self._cross(finds)[0] * self._schedule.shrink ** (attempt + 1)
         return torch.zeros_like(widths), finds
 
     def _look_outside(self, widths: Tensor, finds: Finds | None) -> Finds | None:
@@ -111,7 +119,7 @@ class Refinement:
         """The worst few points that break into the reserve, if there are any."""
         lower, upper = self._subject.block.box(widths, self._solver.delta)
         finds = self._attacker.search(lower, upper, effort, known)
-        broken = finds.take(finds.margins < self._level)
+        broken = finds.take(finds.margins < self._levels[finds.rivals])
         if not len(broken.margins):
             return None
         # Starts that met in one point have the same margin.
@@ -122,7 +130,8 @@ class Refinement:
 
     def _cross(self, finds: Finds) -> tuple[float, Tensor]:
         """The share of the box that leaves out all finds, and where the way to each breaks."""
-        safe, broken = self._attacker.crossings(finds, self._level, self._schedule.halvings)
+        levels = self._levels[finds.rivals]
+        safe, broken = self._attacker.crossings(finds, levels, self._schedule.halvings)
         crossings = self._subject.block.x.lerp(finds.points, broken[:, None, None])
         return max(float(safe.min()), float(broken.min()) / 2), crossings
 
@@ -137,7 +146,7 @@ class Refinement:
         margin, rival = subject.margins_at(point)[0].min(dim=1)
         # Walk back towards the input, but stay clear of the boundary and of rounding.
         _, share = self._attacker.crossings(
-            Finds(point, margin, rival), float(margin) / 20, self._schedule.halvings
+            Finds(point, margin, rival), margin / 20, self._schedule.halvings
         )
         point = block.x.lerp(point, share)
         return point[0], int(subject.margins_at(point).argmin())
