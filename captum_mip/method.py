@@ -19,7 +19,7 @@ from captum_mip.reading import Reading
 from captum_mip.refine import Refinement
 from captum_mip.relinearize import relinearized
 from captum_mip.rivals import RivalSearch
-from captum_mip.rows import Row, default_delta, make_row
+from captum_mip.rows import Row, default_delta, make_rows
 from captum_mip.tangents import POOLED, first_tangents
 from captum_mip.units import warn_of_mixed_units
 
@@ -54,7 +54,8 @@ class Linearized:
             delta = default_delta(first, block).clamp_max(largest / 4)
         else:
             delta = block.x.new_full((len(block.x), 1), settings.delta)
-        rows = [make_row(t, block, delta, plan.search > 0) for t in chain(first, tangents)]
+        count = plan.n_rows - plan.search
+        rows = make_rows(chain(first, tangents), count, block, delta, plan.search > 0)
         return cls(subject, copies, rows, delta, settings, plan)
 
     def check_target(self, refine: bool) -> None:

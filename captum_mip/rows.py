@@ -1,6 +1,6 @@
 """Tangents as rows of the LP, and the default δ."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -50,6 +50,23 @@ def make_row(tangent: Tangent, block: Block, delta: Tensor, keep_corner: bool = 
     coefficients = torch.cat([block.groups.sum(down), block.groups.sum(up)], dim=1)
     rising = tangent.gradient > 0 if keep_corner else None
     return Row(coefficients, tangent.limit, tangent.rival, tangent.point, rising)
+
+
+def make_rows(
+    tangents: Iterable[Tangent], count: int, block: Block, delta: Tensor, keep_corner: bool
+) -> list[Row]:
+    """The rows of ``count`` tangents, in storage that is set aside before they are taken.
+
+    Small tensors that outlive a pass fragment the heap, which then grows by megabytes a row.
+    """
+    limits = block.x.new_empty(count, len(block.x))
+    matrix = block.x.new_empty(*limits.shape, 2 * block.groups.count)
+    rows = []
+    for tangent, coefficients, limit in zip(tangents, matrix, limits, strict=True):
+        row = make_row(tangent, block, delta, keep_corner)
+        coefficients.copy_(row.coefficients)
+        rows.append(replace(row, coefficients=coefficients, limit=limit.copy_(row.limit)))
+    return rows
 
 
 def default_delta(tangents: Sequence[Tangent], block: Block) -> Tensor:

@@ -14,8 +14,8 @@ from captum_mip.model import Model, map_tensors
 from captum_mip.outputs import output_tensor
 
 # Input or output values per pass, by default. Activations outgrow images and sequences a
-# hundredfold, and a CPU gains nothing from a second photo in the pass; an accelerator does,
-# and so does a table. The row limit bounds wide networks on small inputs.
+# hundredfold, and a CPU gains little from a second photo in the pass; an accelerator gains
+# much, and so does a table. The row limit bounds wide networks on small inputs.
 _VALUES_PER_PASS = 2**21
 _IMAGE_VALUES_PER_CPU_PASS = 2**18
 _ROWS_PER_PASS = 4096
