@@ -118,8 +118,9 @@ def _report(
         _, ax = plt.subplots(figsize=(6, 3.6), layout="constrained")
         for name, own in means.items():
             point = float(costs[name][2]), float(own[args.tests[0]].mean())
-            ax.plot(*point, "ko" if name.startswith("ours") else "kx")
-            ax.annotate(name, point, xytext=(4, 4), textcoords="offset points", size="small")
+            marker, lift = ("ko", -14) if name.startswith("ours") else ("kx", 8)
+            ax.plot(*point, marker)
+            ax.annotate(name, point, (0, lift), textcoords="offset points", size=8, ha="center")
         ax.set(xscale="log", xlabel="Seconds per photo", ylabel=f"Class changes, {args.tests[0]}")
         ax.margins(0.2)
         plt.savefig(RESULTS / f"cost-{args.model}.png", dpi=90)
