@@ -37,7 +37,9 @@ def load(folder):
     }
 
 
-def test_two_processes_finish_what_a_killed_one_left(tmp_path):
+def test_two_processes_finish_what_a_killed_one_left(tmp_path, monkeypatch):
+    # As torchrun sets it: another number of threads rounds differently, which flips ReLUs.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     photos, alone, shared = (tmp_path / name for name in ("photos", "alone", "shared"))
     (photos / "more").mkdir(parents=True)
     cat = Image.fromarray(skimage.data.chelsea())
@@ -60,7 +62,7 @@ def test_two_processes_finish_what_a_killed_one_left(tmp_path):
     assert finished == {path: path.stat().st_mtime_ns for path in finished}
     for name, result in expected.items():
         assert found[name]["target"] == result["target"]
-        assert_same_map(found[name]["attributions"], result["attributions"], 0.02)
+        assert_same_map(found[name]["attributions"], result["attributions"])
 
 
 def test_the_demo_says_what_it_could_not_download(tmp_path):
