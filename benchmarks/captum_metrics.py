@@ -7,9 +7,9 @@ from captum import attr
 from captum.metrics import infidelity, sensitivity_max
 from torch import Tensor
 
-from benchmarks import tables
 from benchmarks.results import print_table
 from captum_mip import MaximalInvariantPerturbation
+from tests import networks
 
 
 def perturb(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,7 +18,7 @@ def perturb(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def main() -> None:
-    trained = tables.train("digits")
+    trained = networks.train("digits")
     model, x = trained.model, trained.held_out[:200].requires_grad_()
     target = model(x).argmax(dim=1)
     ours, saliency = MaximalInvariantPerturbation(model).attribute, attr.Saliency(model)

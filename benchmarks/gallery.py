@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torchvision.models.segmentation import lraspp_mobilenet_v3_large
 from torchvision.transforms import functional as transforms
 
-from benchmarks import photos, tables, text
+from benchmarks import photos, text
 from benchmarks.results import RESULTS
 from captum_mip import LayerMaximalInvariantPerturbation, patch_mask
 from captum_mip import MaximalInvariantPerturbation as MIP
+from tests import networks
 
 
 def overlay(ax: Axes, x: Tensor, scores: Tensor, title: str) -> None:
@@ -43,7 +44,7 @@ def padded_sentence(ax: Axes) -> None:
 
 
 def raw_table(ax: Axes) -> None:
-    wine, model = datasets.load_wine(), tables.train("wine").model
+    wine, model = datasets.load_wine(), networks.train("wine").model
     x = torch.tensor(wine.data).float()
     mean, std = x.mean(dim=0), x.std(dim=0)
     scores = MIP(lambda z: model((z - mean) / std)).attribute(x, scale=std)
@@ -53,7 +54,7 @@ def raw_table(ax: Axes) -> None:
 def regression(ax: Axes) -> None:
     data = datasets.load_diabetes()
     x, y = (torch.tensor((v - v.mean(0)) / v.std(0)).float() for v in (data.data, data.target))
-    model = tables.fit(
+    model = networks.fit(
         nn.Sequential(nn.Linear(10, 8), nn.Tanh(), nn.Linear(8, 1)), x, y[:, None], 60
     )
     scores = MIP(model, tolerance=0.2).attribute(x)
@@ -62,7 +63,7 @@ def regression(ax: Axes) -> None:
 
 def series(ax: Axes) -> None:
     x = torch.randn(600, 16, 1)
-    model = tables.fit(tables.Reader(), x, (x[:, 8:11].sum(dim=(1, 2)) > 0).long())
+    model = networks.fit(networks.Reader(), x, (x[:, 8:11].sum(dim=(1, 2)) > 0).long())
     scores = MIP(model).attribute(torch.randn(50, 16, 1)).mean(dim=0)[:, 0]
     bars(ax, [str(step) for step in range(16)], scores, "LSTM: steps 8 to 10 decide")
 
@@ -78,7 +79,7 @@ def segmentation(ax: Axes) -> None:
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 0.3
     with network.register_forward_hook(lambda _, __, output: output["out"]):
-        tables.fit(network, x[1:], labels[1:], steps=30)
+        networks.fit(network, x[1:], labels[1:], steps=30)
     row, column = labels[0].nonzero().float().mean(dim=0).long().tolist()
     overlay(
         ax,

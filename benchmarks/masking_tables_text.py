@@ -6,16 +6,17 @@ import torch
 from captum.attr import IntegratedGradients, LayerIntegratedGradients
 from torch import Tensor
 
-from benchmarks import tables, text
+from benchmarks import text
 from benchmarks.results import paired, print_table
 from captum_mip import LayerMaximalInvariantPerturbation, MaximalInvariantPerturbation
 from captum_mip.metrics import masking_curve
+from tests import networks
 
 METHODS = ["ours", "IntegratedGradients, absolute", "IntegratedGradients, signed", "random"]
 
 
 def on_table(name: str, seed: int) -> list[Tensor]:
-    trained = tables.train(name, seed=seed)
+    trained = networks.train(name, seed=seed)
     model, x = trained.model, trained.held_out
     signed = IntegratedGradients(model).attribute(x, target=model(x).argmax(dim=1))
     maps = (

@@ -6,9 +6,9 @@ import highspy
 import numpy as np
 from torch import Tensor, nn
 
-from benchmarks import tables
 from benchmarks.results import print_table
 from captum_mip import MaximalInvariantPerturbation
+from tests import networks
 
 
 def lowest_margin(model: nn.Module, lower: Tensor, upper: Tensor, own: int, rival: int) -> float:
@@ -55,7 +55,7 @@ def main() -> None:
     args = parser.parse_args()
     rows = []
     for name in ("iris", "wine", "breast-cancer"):
-        trained = tables.train(name, hidden=(16, 8))
+        trained = networks.train(name, hidden=(16, 8))
         model, x = trained.model, trained.held_out[: args.rows]
         classes = set(range(model(x).shape[1]))
         proved = []

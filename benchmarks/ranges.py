@@ -7,10 +7,10 @@ import time
 import torch
 from torch import Tensor, nn
 
-from benchmarks import tables
-from benchmarks.breaking import breaks, surviving_share
 from benchmarks.results import print_table
 from captum_mip import MaximalInvariantPerturbation
+from tests import networks
+from tests.breaking import breaks, surviving_share
 
 HEADER = [
     "Table",
@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--deltas", nargs="+", default=["1.5", "default"])
     args = parser.parse_args()
     trained = {
-        name: tables.train(name, seed=args.seed) for name in ("breast-cancer", "wine", "digits")
+        name: networks.train(name, seed=args.seed) for name in ("breast-cancer", "wine", "digits")
     }
     rows = []
     for text in args.deltas:

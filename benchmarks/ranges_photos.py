@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from benchmarks import photos
-from benchmarks.breaking import breaks
 from benchmarks.results import PassCounter, print_table, source_hash, stored
 from captum_mip import MaximalInvariantPerturbation, patch_mask
+from tests.breaking import breaks
 
 
 def measure(model: nn.Module, path: Path, refine: bool) -> torch.Tensor:

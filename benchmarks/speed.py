@@ -12,12 +12,13 @@ from captum.metrics import sensitivity_max
 from torch import Tensor, nn
 from torchvision.transforms import functional as transforms
 
-from benchmarks import photos, tables, text
+from benchmarks import photos, text
 from benchmarks.results import print_table, source_hash, stored
 from benchmarks.timing import Call, compare, resident_megabytes
 from captum_mip import LayerMaximalInvariantPerturbation, patch_mask
 from captum_mip import MaximalInvariantPerturbation as MIP
 from captum_mip.metrics import masking_curve
+from tests import networks
 
 # A name, the model, and the calls. Ratios are to the first call.
 Case = tuple[str, nn.Module, dict[str, Call]]
@@ -74,7 +75,7 @@ def sentence() -> Iterator[Case]:
 
 
 def table() -> Iterator[Case]:
-    trained = tables.train("digits")
+    trained = networks.train("digits")
     model = trained.model
     for n_rows in (1, 200, 1000, 10_000):
         x = trained.held_out.repeat(20, 1)[:n_rows]
@@ -145,14 +146,14 @@ def memory() -> Iterator[Case]:
         "n_samples=90": partial(run, x[:1], n_samples=90),
     }
     yield "Memory, ResNet-18", mip.forward_func, calls
-    trained = tables.train("digits")
+    trained = networks.train("digits")
     x = trained.held_out.repeat(200, 1)
     calls = {f"{n:,} rows": partial(MIP(trained.model).attribute, x[:n]) for n in (10**4, 10**5)}
     yield "Memory, digits", trained.model, calls
 
 
 def growth_over_calls() -> float:
-    trained = tables.train("digits")
+    trained = networks.train("digits")
     sizes = []
     for n_calls in (50, 1000):
         for _ in range(n_calls):

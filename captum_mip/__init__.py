@@ -1,10 +1,10 @@
 """Maximally invariant perturbations (Hara et al., arXiv 1806.07004) for Captum."""
 
 from captum_mip import metrics, plots
-from captum_mip.attribution import MaximalInvariantPerturbation
-from captum_mip.explanation import Explanation
-from captum_mip.layer import LayerMaximalInvariantPerturbation
-from captum_mip.options import Options
+from captum_mip._api.attribution import MaximalInvariantPerturbation
+from captum_mip._api.explanation import Explanation
+from captum_mip._api.layer import LayerMaximalInvariantPerturbation
+from captum_mip._api.options import Options
 from captum_mip.patches import patch_mask
 from captum_mip.ranges import RangeTable, range_table
 

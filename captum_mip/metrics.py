@@ -7,16 +7,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from captum_mip import options
-from captum_mip.block import Features
-from captum_mip.checks import as_tensor, flag, require_finite
-from captum_mip.features import Layout, Tensors, broadcast_option, check_inputs
-from captum_mip.guard import evaluating
-from captum_mip.linearize import Subject
-from captum_mip.margins import Goal
-from captum_mip.reading import OutputSpec, read_output
-from captum_mip.targets import Target, parse_target
-from captum_mip.trial import bind
+from captum_mip._api import options
+from captum_mip._api.features import Features, broadcast_option, check_inputs
+from captum_mip._api.question import Keep, Meaning
+from captum_mip._api.targets import Target
+from captum_mip._checks import as_tensor, flag, require_finite
+from captum_mip._model.guard import evaluating
+from captum_mip._region import Layout, Tensors
+from captum_mip._rows.probe import Probe
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -37,6 +35,7 @@ def masking_curve(
     threshold: float | None = None,
     tolerance: float | None = None,
     class_dim: int | None = None,
+    keep: Keep = None,
 ) -> Tensor:
     """Mask each share of the lowest-scored features, and see whether the class changes.
 
@@ -57,7 +56,8 @@ def masking_curve(
             ``show_progress``.
         target: Which output to watch where there are several: a column, or a position.
             A change is always one from the class that the unmasked input gets.
-        threshold: As in the explainer's constructor, as are ``tolerance`` and ``class_dim``.
+        threshold: As in the explainer's constructor, as are ``tolerance``, ``class_dim``
+            and ``keep``.
 
     Returns:
         Booleans of shape ``(examples, shares)``. Their mean over examples is the curve.
@@ -78,38 +78,42 @@ def masking_curve(
     levels = _check_shares(shares)
     sign = -1 if flag("highest_first", highest_first) else 1
     generator = torch.Generator().manual_seed(options.seed(seed))
-    spec, indices = OutputSpec.checked(threshold, tolerance, class_dim), parse_target(target)
-    extra_args = options.extra_args(additional_forward_args)
-    batch_size = options.batch_size(internal_batch_size)
+    meaning = Meaning.checked(threshold, tolerance, class_dim, keep)
+    passed = options.Options(
+        additional_forward_args=additional_forward_args, internal_batch_size=internal_batch_size
+    )
     hidden = not flag("show_progress", show_progress)
 
-    with evaluating(forward_func, extra_args, tensors[0].device):
-        model, indices = bind(forward_func, tensors, extra_args, batch_size, indices)
-        reading, layout = read_output(model, spec, indices), model.layout
+    with evaluating(forward_func, options.extra_args(passed), tensors[0].device):
+        question = meaning.ask(forward_func, tensors, target, passed)
+        model, layout = question.reading.model, question.reading.model.layout
         ranker = _Ranker(maps, layout, sign, generator)
         counts = (levels * ranker.n_features).round().long().to(layout.device)
         changed = []
         with torch.no_grad(), tqdm(total=layout.n_examples, unit="example", disable=hidden) as bar:
-            for block in Features(None, None, None).blocks(layout, model.rows_per_pass):
-                columns = reading.columns(block.x, block.examples)
-                goal = Goal.at_input(reading, columns, block.examples)
-                subject = Subject(block, goal, goal.margins(columns))
-                rows = slice(int(block.examples[0]), int(block.examples[-1]) + 1)
-                changed.append(_changes(subject, ranker(rows), layout.flatten(fills, rows), counts))
-                bar.update(len(block.x))
+            for region in Features().regions(layout, model.points_per_pass):
+                some = slice(int(region.examples[0]), int(region.examples[-1]) + 1)
+                probe = Probe.start(question, region)
+                changed.append(_changes(probe, ranker(some), layout.flatten(fills, some), counts))
+                bar.update(len(region.x))
     return torch.cat(changed)
 
 
-def _changes(subject: Subject, ranks: Tensor, fill: Tensor, counts: Tensor) -> Tensor:
+def _changes(probe: Probe, ranks: Tensor, fill: Tensor, counts: Tensor) -> Tensor:
     """[examples, shares]: whether masking the first ``counts`` features changes the class."""
-    classes = []
-    for run in subject.passes(range(len(counts))):
+    winners = []
+    for run in probe.passes(range(len(counts))):
         masked = ranks < counts[list(run), None, None]
-        margins = subject.margins_at(torch.where(masked, fill, subject.block.x))
-        examples = subject.block.examples
-        require_finite("The model's output on a masked input", margins.transpose(0, 1), examples)
-        classes.append(margins.argmin(dim=-1))
-    return (torch.cat(classes) != subject.margins.argmin(dim=-1)).T
+        margins = probe.forward(torch.where(masked, fill, probe.region.x))
+        probe.check(margins, " on a masked input")
+        winners.append(_winner(margins))
+    return (torch.cat(winners) != _winner(probe.margins)).T
+
+
+def _winner(margins: Tensor) -> Tensor:
+    """The rival that leads in [..., rivals], or −1 where the condition holds."""
+    lowest, rival = margins.min(dim=-1)
+    return rival.where(lowest < 0, -1)
 
 
 class _Ranker:
@@ -122,11 +126,10 @@ class _Ranker:
         self.n_features = sum(self._scores.sizes)
         self._shuffle = torch.randperm(self.n_features, generator=generator).to(layout.device)
 
-    def __call__(self, rows: slice) -> Tensor:
-        scores = self._scores.flatten(self._scores.inputs, rows).to(self._inputs.device)
+    def __call__(self, examples: slice) -> Tensor:
+        scores = self._scores.flatten(self._scores.inputs, examples).to(self._inputs.device)
         order = self._shuffle[(self._sign * scores[:, self._shuffle]).argsort(dim=1, stable=True)]
-        places = torch.arange(self.n_features, device=order.device).expand_as(order)
-        ranks = torch.empty_like(order).scatter_(1, order, places).split(self._scores.sizes, dim=1)
+        ranks = order.argsort(dim=1).split(self._scores.sizes, dim=1)
         lead = slice(0 if self._inputs.whole else 1, None)
         spread = [
             part.reshape(len(part), *own.shape[lead])
@@ -141,7 +144,8 @@ def _check_maps(attributions: object, inputs: Tensors) -> Tensors:
     """The maps at the inputs' rank and batch size, with their other dimensions of 1 kept."""
     broadcast_option("attributions", attributions, inputs, missing=None)
     maps = []
-    for entry, like in zip(_entries(attributions), inputs, strict=True):
+    entries = attributions if isinstance(attributions, tuple) else (attributions,)
+    for entry, like in zip(entries, inputs, strict=True):
         scores = as_tensor("attributions", entry)
         if scores.dim() != like.dim() or len(scores) not in (1, len(like)):
             raise ValueError(
@@ -151,10 +155,6 @@ def _check_maps(attributions: object, inputs: Tensors) -> Tensors:
         require_finite("attributions", scores)
         maps.append(scores.expand(len(like), *scores.shape[1:]))
     return tuple(maps)
-
-
-def _entries(value: object) -> tuple[object, ...]:
-    return value if isinstance(value, tuple) else (value,)
 
 
 def _check_shares(shares: object) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from captum_mip.checks import describe, flag, whole_number
+from captum_mip._checks import describe, flag, whole_number
 
 # Patches along each side by default: fewer give steadier maps, more show finer parts.
 _PATCHES_PER_SIDE = 14

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
-from captum_mip.checks import as_tensor, whole_number
-from captum_mip.explanation import Explanation
+from captum_mip._api.explanation import Explanation
+from captum_mip._checks import as_tensor, whole_number
 from captum_mip.metrics import SHARES
 from captum_mip.ranges import range_table
 

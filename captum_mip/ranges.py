@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from captum_mip.checks import describe, whole_number
-from captum_mip.explanation import Explanation
+from captum_mip._api.explanation import Explanation
+from captum_mip._checks import describe, whole_number
 
 if TYPE_CHECKING:
     import pandas

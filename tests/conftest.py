@@ -6,7 +6,7 @@ import torch
 from sklearn import datasets
 from torch import nn
 
-from benchmarks.tables import fit, train
+from tests.networks import fit, train
 
 matplotlib.use("agg")
 

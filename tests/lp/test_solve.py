@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from captum_mip import lp
-from captum_mip.lp import highs, reduce
+from captum_mip import _lp as lp
+from captum_mip._lp import highs, reduce
 
 
 def random_problem(n_rows, n_columns, penalty, seed=0, size=1.0):

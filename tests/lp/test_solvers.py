@@ -7,8 +7,9 @@ import highspy
 import numpy as np
 import pytest
 
-from captum_mip import MaximalInvariantPerturbation, lp
-from captum_mip.lp import highs, solvers
+from captum_mip import MaximalInvariantPerturbation
+from captum_mip import _lp as lp
+from captum_mip._lp import highs, solvers
 from tests.lp.test_solve import random_problem
 
 mosek = pytest.importorskip("mosek")
@@ -129,5 +130,5 @@ def test_other_mosek_errors_surface(monkeypatch):
 
 def test_auto_falls_back_without_the_package(monkeypatch, wine):
     monkeypatch.setitem(sys.modules, "mosek", None)
-    monkeypatch.delitem(sys.modules, "captum_mip.lp.mosek", raising=False)
+    monkeypatch.delitem(sys.modules, "captum_mip._lp.mosek", raising=False)
     assert MaximalInvariantPerturbation(wine[0]).explain(wine[1][:1]).solver == "highs"

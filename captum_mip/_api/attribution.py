@@ -1,0 +1,109 @@
+"""Captum's door: the attribution class over a model's inputs."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from captum.attr import Attribution
+from captum.log import log_usage
+from typing_extensions import Unpack
+
+from captum_mip import _lp as lp
+from captum_mip._api.call import Call
+from captum_mip._api.explainer import Explainer, with_options
+from captum_mip._api.explanation import Explanation, Inputs
+from captum_mip._api.features import check_inputs
+from captum_mip._api.options import Options, PerFeature, extra_args
+from captum_mip._api.question import Keep, Meaning
+from captum_mip._api.targets import Target
+from captum_mip._checks import flag
+from captum_mip._model.guard import evaluating
+
+
+class MaximalInvariantPerturbation(Explainer, Attribution):
+    """Explains a prediction by the largest box around the input in which it stays the same.
+
+    The box x − u ≤ z ≤ x + v, with 0 ≤ u, v ≤ δ, maximises Σ(u + v) while every linearised
+    margin f_c − f_j stays non-negative (Hara et al., arXiv 1806.07004). A feature's score,
+    2δ − (u + v), is what it is not allowed to move.
+
+    Args:
+        forward_func: The model, or any differentiable function of the inputs.
+        solver: ``"mosek"``, ``"highs"``, or ``"auto"`` for MOSEK where it is licensed.
+        threshold: For one output or independent labels, the value that the target output
+            must not cross. One logit defaults to 0, and a sigmoid to 0.5.
+        tolerance: For regression, how far the target output may drift either way.
+        class_dim: For outputs of more than two dimensions, the one that holds the classes.
+        keep: Another condition in place of the class: a function ``keep(output, original)``
+            that returns margins of shape ``[N]`` or ``[N, k]``, which must stay non-negative.
+            It gets the model's raw output, and row for row its output at the input.
+
+    Example:
+        >>> import torch
+        >>> weights = torch.tensor([[4.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
+        >>> mip = MaximalInvariantPerturbation(lambda x: x @ weights.T)
+        >>> x = torch.tensor([[0.5, 1.0, 2.0]])
+        >>> mip.attribute(x, delta=1.0)
+        tensor([[1.0000, 0.2500, 0.0000]])
+        >>> mip.explain(x, delta=1.0).lower
+        tensor([[0., 0., 1.]])
+    """
+
+    def __init__(
+        self,
+        forward_func: Callable[..., Any],
+        solver: lp.SolverName = "auto",
+        *,
+        threshold: float | None = None,
+        tolerance: float | None = None,
+        class_dim: int | None = None,
+        keep: Keep = None,
+    ) -> None:
+        meaning = Meaning.checked(threshold, tolerance, class_dim, keep)
+        Explainer.__init__(self, forward_func, solver, meaning)
+        Attribution.__init__(self, forward_func)
+
+    @log_usage()
+    @with_options
+    def attribute(
+        self,
+        inputs: Inputs,
+        target: Target = None,
+        feature_mask: PerFeature | None = None,
+        n_samples: int = 9,
+        **options: Unpack[Options],
+    ) -> Inputs:
+        """The scores, in [0, 2δ] and shaped like ``inputs``: ``explain(...).attributions``.
+
+        Args:
+            inputs: A floating-point tensor, or a tuple of them, with one example per row.
+            target: The class to explain, in any form that Captum takes. ``None`` is the
+                predicted class. With ``threshold`` or ``tolerance`` it picks a column.
+            feature_mask: Group ids that broadcast to the inputs. The members of a group
+                share their widths and their score. For images, use ``patch_mask(inputs)``.
+            n_samples: The number of noisy copies; 0 turns smoothing off.
+        """
+        with evaluating(self.forward_func, extra_args(options), check_inputs(inputs)[0].device):
+            call = Call(self, self.forward_func, inputs, target, feature_mask, n_samples, options)
+            return cast(Inputs, call.attribute())
+
+    @log_usage()
+    @with_options
+    def explain(
+        self,
+        inputs: Inputs,
+        target: Target = None,
+        feature_mask: PerFeature | None = None,
+        n_samples: int = 9,
+        refine: bool = False,
+        **options: Unpack[Options],
+    ) -> Explanation[Inputs]:
+        """The scores and the box. The arguments are those of :meth:`attribute`, and:
+
+        Args:
+            refine: Search the box for class changes on the real model, and reshape it until
+                the search fails. The scores stay the same.
+        """
+        refine = flag("refine", refine)
+        with evaluating(self.forward_func, extra_args(options), check_inputs(inputs)[0].device):
+            call = Call(self, self.forward_func, inputs, target, feature_mask, n_samples, options)
+            return call.explain(refine)

@@ -1,0 +1,164 @@
+"""One call, block by block, so that memory does not grow with the batch."""
+
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from captum_mip._api.explainer import Explainer
+from captum_mip._api.explanation import Explanation
+from captum_mip._api.features import Features, check_inputs
+from captum_mip._api.options import Options, check_options
+from captum_mip._api.targets import Target
+from captum_mip._api.units import warn_of_mixed_units
+from captum_mip._boxes.box import Box
+from captum_mip._boxes.linearised import Linearised
+from captum_mip._boxes.tested import Refinement
+from captum_mip._checks import flag
+from captum_mip._maps.graded import graded_losses
+from captum_mip._maps.scores import scores
+from captum_mip._region import Layout, Tensors
+from captum_mip._rows.probe import Probe
+
+# Values held in the rows of one block: more examples per block cost less Python each.
+_VALUES_PER_BLOCK = 2**24
+
+
+class Call:
+    """Checks a call on ``inputs``, around which the boxes are built, and then runs it."""
+
+    def __init__(
+        self,
+        explainer: Explainer,
+        forward_func: Callable[..., Any],
+        inputs: Tensor | Tensors,
+        target: Target,
+        feature_mask: object,
+        n_samples: int,
+        options: Options,
+    ) -> None:
+        self.settings, self.solver = check_options(n_samples, options), explainer._solver
+        self.show_progress = flag("show_progress", options.get("show_progress", False))
+        tensors, self.is_tuple = check_inputs(inputs), isinstance(inputs, tuple)
+        self.features = Features.checked(tensors, feature_mask, options)
+        self.may_mix_units = not hasattr(explainer, "layer")
+        self.solver.check()
+        self.question = explainer._meaning.ask(forward_func, tensors, target, options)
+        self.layout = self.question.reading.model.layout
+
+    def attribute(self) -> Any:
+        """The scores alone. The graded map needs no box, so none is solved for it."""
+        result = _Result(self.layout)
+        for state in self._states(refine=False):
+            count = 0 if self.settings.penalty is None else len(state.probe.margins)
+            boxes = [state.box(index, self.solver)[1] for index in range(count)]
+            result.put(self._scores(state, boxes))
+        return self._shaped(result.tensors)
+
+    def explain(self, refine: bool) -> Explanation[Any]:
+        """The scores and the boxes."""
+        results: dict[str, _Result] = defaultdict(lambda: _Result(self.layout))
+        targets, facts = [], []
+        for state in self._states(refine):
+            probe, solved, boxes = state.probe, [], []
+            for index in range(len(probe.margins)):
+                rows, box = state.box(index, self.solver)
+                solved.append(box)
+                if refine:
+                    one = probe.take(slice(index, index + 1))
+                    box = Refinement(one, self.solver, self.settings.seed).run(rows)
+                    results["counterexample"].put(box.counterexample)
+                boxes.append(box)
+            results["attributions"].put(self._scores(state, solved))
+            lower, upper = probe.region.corners(torch.cat([box.widths for box in boxes]))
+            results["lower"].put(lower)
+            results["upper"].put(upper)
+            targets.append(probe.target)
+            exact = state.plan.everywhere > 0
+            facts += [
+                (b.slack, b.objective, b.rivals, b.counterexample_class, exact) for b in boxes
+            ]
+        slacks, objectives, rivals, classes, exacts = zip(*facts, strict=True)
+        inputs, dtype, device = self.layout.inputs, self.layout.dtype, self.layout.device
+        units = zip(self.features.scales or [torch.ones(())] * len(inputs), inputs, strict=True)
+        shaped = {name: self._shaped(result.tensors) for name, result in results.items()}
+        return Explanation(
+            **{"counterexample": None, **shaped},
+            inputs=self._shaped(tuple(tensor.clone() for tensor in inputs)),
+            scale=self._shaped(tuple(s.to(like, copy=True).expand_as(like) for s, like in units)),
+            target=torch.cat(targets),
+            slack=torch.tensor(slacks, dtype=dtype, device=device),
+            objective=torch.tensor(objectives, dtype=dtype, device=device),
+            rivals=rivals,
+            exact=torch.tensor(exacts, device=device),
+            solver=self.solver.name,
+            refined=refine,
+            counterexample_class=torch.tensor(classes, device=device) if refine else None,
+        )
+
+    def _states(self, refine: bool) -> Iterator[Linearised]:
+        model, settings = self.question.reading.model, self.settings
+        size = model.points_per_pass
+        if model.splittable:
+            n_rows = (settings.n_samples + 1) * model.sample[0].numel()
+            cap = (
+                2 * settings.n_samples + 22
+                if settings.max_rivals == "auto"
+                else settings.max_rivals
+            )
+            n_rows = min(n_rows, cap or n_rows)
+            size = max(1, min(size, _VALUES_PER_BLOCK // int(2 * sum(self.layout.sizes) * n_rows)))
+        hidden = not self.show_progress
+        with tqdm(total=self.layout.n_examples, unit="example", disable=hidden) as progress:
+            for region in self.features.regions(self.layout, size):
+                state = Linearised.of(Probe.start(self.question, region), settings)
+                if self.may_mix_units and region.scale is None and not region.examples[0]:
+                    warn_of_mixed_units(self.layout, region.x, state.gradient)
+                self._check_target(state.probe, refine)
+                yield state
+                progress.update(len(region.x))
+
+    def _check_target(self, probe: Probe, refine: bool) -> None:
+        """No box holds around an input that is not of the target class."""
+        behind = (probe.margins < 0).any(dim=1).nonzero()
+        if len(behind) and refine:
+            index = int(behind[0])
+            raise ValueError(
+                "With refine=True, target must be the predicted class; example "
+                f"{int(probe.region.examples[index])} has target {int(probe.target[index])} but "
+                f"is predicted as {int(probe.margins[index].argmin())}."
+            )
+        if len(behind) and self.settings.penalty in (None, math.inf):
+            warnings.warn(
+                "target is not the predicted class for some examples, so no box keeps it. The "
+                "scores rank what would lose it further, and explain() reports the slack.",
+                stacklevel=2,
+            )
+
+    def _scores(self, state: Linearised, boxes: list[Box]) -> Tensor:
+        if self.settings.penalty is None:
+            losses = graded_losses(state)
+        else:
+            losses = state.probe.region.delta - torch.cat([box.widths for box in boxes])
+        return scores(state.probe, losses, state.rows, self.settings.signed)
+
+    def _shaped(self, tensors: Tensors) -> Any:
+        return tensors if self.is_tuple else tensors[0]
+
+
+class _Result:
+    """Tensors like the inputs, filled in the order of the examples."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._start = layout, 0
+        self.tensors = tuple(like.new_empty(like.shape) for like in layout.inputs)
+
+    def put(self, values: Any) -> None:
+        for tensor, part in zip(self.tensors, self._layout.unflatten(values), strict=True):
+            tensor[self._start : self._start + len(part)] = part
+        self._start += len(values)

@@ -1,0 +1,32 @@
+"""What the input class and the layer class share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from captum_mip import _lp as lp
+from captum_mip._api.options import Options
+from captum_mip._api.question import Meaning
+from captum_mip._checks import describe
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def with_options(method: Method) -> Method:
+    """Append the one description of the options to a docstring, for ``help``."""
+    options = (Options.__doc__ or "").partition("\n")[2]
+    method.__doc__ = f"{inspect.cleandoc(method.__doc__ or '')}\n\n{inspect.cleandoc(options)}"
+    return method
+
+
+class Explainer:
+    """The checked arguments of a constructor. No call changes them, so threads may share it."""
+
+    def __init__(self, forward_func: object, solver: lp.SolverName, meaning: Meaning) -> None:
+        if not callable(forward_func):
+            raise TypeError(f"forward_func must be callable; found {describe(forward_func)}.")
+        self._solver, self._meaning = lp.Solver(solver), meaning
+
+    def attribute_future(self, *args: object, **kwargs: object) -> NoReturn:
+        """Not available, as in Captum's gradient methods."""
+        raise NotImplementedError(f"attribute_future is not implemented for {type(self).__name__}.")

@@ -1,0 +1,146 @@
+"""Inputs and per-feature options, checked and cut into regions."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captum_mip._api.options import Options
+from captum_mip._boxes.plan import check_size
+from captum_mip._checks import as_tensor, describe, require_finite
+from captum_mip._region import Groups, Layout, Region, Tensors
+
+
+def check_inputs(inputs: object, allow_integers: bool = False) -> Tensors:
+    """The inputs as a tuple of detached tensors."""
+    tensors = inputs if isinstance(inputs, tuple) else (inputs,)
+    if not tensors:
+        raise ValueError("inputs must hold at least one tensor; found an empty tuple.")
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+            raise TypeError(
+                f"inputs must be a dense tensor or a tuple of them; found {describe(tensor)}."
+            )
+        if not (allow_integers or tensor.is_floating_point()):
+            raise TypeError(
+                f"inputs must be floating-point; found {describe(tensor)}. For token ids, use "
+                "LayerMaximalInvariantPerturbation on the embedding layer; pass other integer "
+                "tensors in additional_forward_args."
+            )
+        if not tensor.dim() or not tensor.numel():
+            raise ValueError(f"inputs must have rows and features; found {describe(tensor)}.")
+    return tuple(tensor.detach() for tensor in tensors)
+
+
+def broadcast_option(name: str, value: object, inputs: Tensors, missing: float | None) -> Tensors:
+    """One tensor per input, of that input's shape but with a first dimension of 1 or N.
+
+    ``missing`` stands in for a ``None`` entry, where one is allowed.
+    """
+    entries = value if isinstance(value, tuple) else (value,)
+    parts = [as_tensor(name, missing if entry is None else entry) for entry in entries]
+    if not isinstance(value, tuple) and not parts[0].dim():
+        parts *= len(inputs)
+    if len(parts) != len(inputs):
+        raise ValueError(
+            f"{name} must have one entry per input ({len(inputs)}); found {len(parts)}."
+        )
+    return tuple(_broadcast(name, part, like) for part, like in zip(parts, inputs, strict=True))
+
+
+def _broadcast(name: str, value: Tensor, like: Tensor) -> Tensor:
+    padded = value.reshape((1,) * (like.dim() - value.dim()) + value.shape)
+    fits = padded.dim() == like.dim() and padded.numel() and len(like) % len(padded) == 0
+    if not fits or any(
+        a not in (1, b) for a, b in zip(padded.shape[1:], like.shape[1:], strict=True)
+    ):
+        raise ValueError(
+            f"{name} of shape {tuple(value.shape)} does not broadcast to inputs of shape "
+            f"{tuple(like.shape)}."
+        )
+    if 1 < len(padded) < len(like):
+        # Captum's metrics repeat each input but leave such options alone.
+        padded = padded.repeat_interleave(len(like) // len(padded), dim=0)
+    return padded.expand(-1, *like.shape[1:])
+
+
+def check_scale(scale: object, inputs: Tensors) -> Tensors | None:
+    """The checked ``scale``."""
+    if scale is None:
+        return None
+    scales = broadcast_option("scale", scale, inputs, missing=1.0)
+    for part in scales:
+        require_finite("scale", part.double() if part.dtype == torch.bool else part)
+        if (part < 0).any():
+            raise ValueError(f"scale must not be negative; found {float(part.min()):g}.")
+    return scales
+
+
+def check_bounds(bounds: object, inputs: Tensors) -> tuple[Tensors, Tensors] | None:
+    """The checked ``bounds``, rounded as the inputs are."""
+    if bounds is None:
+        return None
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise TypeError(f"bounds must be a pair (low, high); found {describe(bounds)}.")
+    lows, highs = (
+        tuple(map(Tensor.to, broadcast_option("bounds", side, inputs, open_end), inputs))
+        for side, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
+    )
+    for low, tensor, high in zip(lows, inputs, highs, strict=True):
+        outside = ~((low <= tensor) & (tensor <= high))
+        if outside.any():
+            at = tuple(outside.nonzero()[0].tolist())
+            raise ValueError(
+                f"bounds must contain the inputs; found {float(tensor[at]):g} at index {at}, with "
+                f"bounds ({float(low.expand_as(tensor)[at]):g}, "
+                f"{float(high.expand_as(tensor)[at]):g})."
+            )
+    return lows, highs
+
+
+def check_mask(feature_mask: object, inputs: Tensors) -> Tensors | None:
+    """The checked ``feature_mask``."""
+    if feature_mask is None:
+        return None
+    masks = broadcast_option("feature_mask", feature_mask, inputs, missing=None)
+    for mask in masks:
+        if mask.is_floating_point() and not (mask.frac() == 0).all():
+            raise ValueError(
+                f"feature_mask must hold whole numbers; found fractions in a {describe(mask)}."
+            )
+    return masks
+
+
+@dataclass(frozen=True)
+class Features:
+    """The checked per-feature options, one tensor per input."""
+
+    masks: Tensors | None = None
+    scales: Tensors | None = None
+    bounds: tuple[Tensors, Tensors] | None = None
+
+    @classmethod
+    def checked(cls, inputs: Tensors, feature_mask: object, options: Options) -> "Features":
+        masks = check_mask(feature_mask, inputs)
+        if masks is None:
+            check_size(sum(tensor[0].numel() for tensor in inputs))
+        for tensor in inputs:
+            require_finite("The input", tensor)
+        scales = check_scale(options.get("scale"), inputs)
+        return cls(masks, scales, check_bounds(options.get("bounds"), inputs))
+
+    def regions(self, layout: Layout, size: int) -> Iterator[Region]:
+        """The batch in blocks of at most ``size`` examples."""
+        groups = Groups(None, sum(layout.sizes))
+        for start in range(0, layout.n_examples, size):
+            some = slice(start, min(start + size, layout.n_examples))
+            if self.masks is not None and (not start or max(map(len, self.masks)) > 1):
+                groups = Groups.from_mask(layout.flatten(self.masks, some, torch.int64))
+            x, scale, low, high = (
+                None if tensors is None else layout.flatten(tensors, some)
+                for tensors in (layout.inputs, self.scales, *(self.bounds or (None, None)))
+            )
+            assert x is not None
+            yield Region(torch.arange(some.start, some.stop), x, groups, scale, low, high)

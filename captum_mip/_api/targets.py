@@ -1,0 +1,65 @@
+"""Captum's forms of ``target``, brought to one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from captum_mip._checks import as_tensor, describe
+
+Target = int | np.integer | np.ndarray | Tensor | Sequence[int] | list[tuple[int, ...]] | None
+
+
+def parse_target(target: Target, name: str = "target") -> Tensor | None:
+    """Indices of shape [one or one per example, output dimensions], on the CPU."""
+    if target is None:
+        return None
+    entries = tree_map_only(Tensor, lambda t: t.item() if t.numel() == 1 else t, target)
+    try:
+        indices = as_tensor(name, entries).cpu()
+    except TypeError as error:
+        raise _wrong_type(name, target) from error
+    is_tuples = isinstance(target, list | tuple) and indices.dim() == 2
+    if isinstance(target, tuple):
+        indices = indices[None]
+    if not indices.numel():
+        raise ValueError(f"{name} must not be empty; found {describe(target)}.")
+    if indices.is_floating_point() or indices.dtype == torch.bool or indices.dim() > 2:
+        raise _wrong_type(name, target)
+    if indices.dim() == 2 and indices.shape[1] > 1 and not (is_tuples or isinstance(target, tuple)):
+        raise _wrong_type(name, target)
+    return indices.long().reshape(len(indices) if indices.dim() else 1, -1)
+
+
+def _wrong_type(name: str, target: object) -> TypeError:
+    return TypeError(
+        f"{name} must be None, an integer, a tuple of integers, or one of either per example; "
+        f"found {describe(target)}. If this is baselines, which IntegratedGradients takes in "
+        "second position: the box is grown around the input itself, so leave it out, and pass "
+        "target by name."
+    )
+
+
+def fit_target(
+    indices: Tensor, n_examples: int, shape: Sequence[int], name: str = "target"
+) -> Tensor:
+    """[examples, dimensions]: non-negative indices into an example's output of ``shape``."""
+    if len(indices) not in (1, n_examples):
+        raise ValueError(
+            f"{name} must have one entry, or one per example ({n_examples}); found {len(indices)}."
+        )
+    if indices.shape[1] != len(shape):
+        raise ValueError(
+            f"{name} must have {len(shape)} indices, for an output of shape {tuple(shape)} per "
+            f"example; found {tuple(indices[0].tolist())}."
+        )
+    sizes = torch.tensor(shape)
+    outside = ((indices < -sizes) | (indices >= sizes)).any(dim=1)
+    if outside.any():
+        found = indices[outside][0].squeeze().tolist()
+        raise ValueError(
+            f"{name} must lie within an output of shape {tuple(shape)} per example; found {found}."
+        )
+    return (indices % sizes).expand(n_examples, -1)

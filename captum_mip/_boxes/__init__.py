@@ -1,0 +1,1 @@
+"""The loop, and the boxes that it finds."""

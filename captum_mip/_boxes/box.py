@@ -1,0 +1,52 @@
+"""One example's box: the step from rows to the LP package, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_mip import _lp as lp
+from captum_mip._region import Region
+from captum_mip._rows.rows import Row
+from captum_mip._rows.tangents import POOLED
+
+
+@dataclass(frozen=True)
+class Box:
+    """The box of one example.
+
+    Attributes:
+        widths: [1, 2 groups], the paper's (u, v).
+        rivals: Those that bind.
+        prices: [rows], the duals of the LP that gave it.
+        counterexample: [1, features].
+    """
+
+    widths: Tensor
+    slack: float
+    objective: float
+    rivals: tuple[int, ...]
+    prices: tuple[float, ...] = ()
+    counterexample: Tensor | None = None
+    counterexample_class: int = -1
+
+
+def solve_box(rows: Sequence[Row], region: Region, penalty: float, backend: lp.Solver) -> Box:
+    """Groups that cannot move are left out of the LP, and get no width."""
+    columns = region.movable[0].repeat(2).cpu().numpy()
+    matrix = torch.cat([row.coefficients for row in rows]).cpu().numpy()
+    limits = torch.cat([row.limit for row in rows]).cpu().numpy().astype(np.float64)
+    matrix = matrix if columns.all() else matrix[:, columns]
+    solution = lp.solve(lp.Problem(matrix, limits, float(region.delta), penalty), backend)
+    widths = np.zeros((1, len(columns)))
+    widths[0, columns] = solution.widths
+    binding = {int(row.rival) for row, price in zip(rows, solution.prices, strict=True) if price}
+    return Box(
+        torch.from_numpy(widths).to(region.x.dtype).to(region.x.device),
+        solution.slack,
+        solution.objective,
+        tuple(sorted(binding - {POOLED})),
+        tuple(solution.prices),
+    )

@@ -1,0 +1,84 @@
+"""The paper's LP for a block of examples: its first rows, and each example's box."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
+
+import torch
+from torch import Tensor
+
+from captum_mip import _lp as lp
+from captum_mip._boxes.box import Box, solve_box
+from captum_mip._boxes.loop import loop
+from captum_mip._boxes.plan import Plan, Settings, check_size, make_plan
+from captum_mip._boxes.rivals import RivalSearch
+from captum_mip._region.sizes import default_noise
+from captum_mip._rows.copies import Copies
+from captum_mip._rows.probe import Probe
+from captum_mip._rows.rows import Row, default_delta, make_rows
+from captum_mip._rows.tangents import POOLED, averaged_tangents, pointwise_tangents
+
+# The default δ is read off this many tangents, which are held until it is known.
+_TANGENTS_FOR_DELTA = 21
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """A block with its δ, and the rows that need no LP to choose them.
+
+    ``gradient``, of shape [examples, features], is that of the first row.
+    """
+
+    probe: Probe
+    copies: Copies
+    rows: list[Row]
+    gradient: Tensor
+    settings: Settings
+    plan: Plan
+
+    @classmethod
+    def of(cls, probe: Probe, settings: Settings) -> "Linearised":
+        region, plan = probe.region, make_plan(settings, probe.n_rivals)
+        averaged, ones = settings.smoothing == "mean", torch.ones_like(region.x[:, :1])
+        count = (1 if averaged else plan.n_points) * (plan.everywhere or 1) + plan.at_input
+        check_size(region.groups.count, count + plan.searched)
+        std = default_noise(region) if settings.noise_std is None else settings.noise_std * ones
+        copies = Copies(region, std, settings.seed)
+        nearest = probe.nearest_rivals(plan.everywhere or plan.at_input).T
+        rivals = nearest if plan.everywhere else torch.full_like(probe.target, POOLED)[None]
+        take = averaged_tangents if averaged else pointwise_tangents
+        tangents = chain(
+            take(probe, copies, range(plan.n_points), rivals),
+            pointwise_tangents(probe, copies, [0], nearest) if plan.at_input else (),
+        )
+        first = list(islice(tangents, _TANGENTS_FOR_DELTA))
+        if settings.delta is None:
+            # Scores reach 2δ, which must stay finite in half precision too.
+            largest = min(torch.finfo(t.dtype).max for t in probe.model.layout.inputs)
+            region = replace(region, delta=default_delta(first, region).clamp_max(largest / 4))
+        else:
+            region = replace(region, delta=settings.delta * ones)
+        rows = make_rows(chain(first, tangents), count, region, plan.searched > 0)
+        return cls(replace(probe, region=region), copies, rows, first[0].gradient, settings, plan)
+
+    def box(self, index: int, backend: lp.Solver) -> tuple[list[Row], Box]:
+        """One example's rows, with those that the search adds, and their box."""
+        one, penalty = slice(index, index + 1), self.settings.penalty or math.inf
+        probe, rows = self.probe.take(one), [row.take(one) for row in self.rows]
+        search = RivalSearch(
+            probe, self.copies.take(one), len(rows) + self.plan.searched, self.plan.search_points
+        )
+        if self.plan.searched and math.isinf(penalty) and not self.plan.at_input:
+            # In the hard LP the nearest rival usually binds, and it sets the least slack.
+            rows += search.differentiate(0, probe.nearest_rivals(1)[0])
+        solve = partial(solve_box, region=probe.region, penalty=penalty, backend=backend)
+        rows, box = loop(rows, solve, search)
+        if self.settings.penalty == math.inf and box.slack and probe.margins.min() >= 0:
+            warnings.warn(
+                "The hard LP (penalty=math.inf) has no solution, as a noisy copy's row prefers a "
+                "rival. It was solved with the least slack; lower noise_std or penalty.",
+                stacklevel=2,
+            )
+        return rows, box

@@ -1,0 +1,88 @@
+"""How a budget of gradients is spent, and the largest LP that is attempted."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Up to this many rivals, each gets its own row at the input.
+_FEW_RIVALS = 20
+# Gradients that the default budget leaves for the search, after the map's own.
+_SEARCH_GRADIENTS = 10
+# Rivals found by the search are smoothed only if the budget pays for this many.
+_SMOOTHED_RIVALS = 8
+
+MAX_GROUPS = 2**24
+MAX_COEFFICIENTS = 2**29
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The checked options that shape a box or a map. Each is described in ``Options``."""
+
+    n_samples: int
+    delta: float | None
+    penalty: float | None
+    noise_std: float | None
+    smoothing: Literal["mean", "each"]
+    seed: int
+    max_rivals: int | Literal["auto"] | None
+    signed: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The gradients to take for each example.
+
+    Attributes:
+        n_points: The input and its copies.
+        everywhere: Rivals taken at every point: all of them, or none but their pooled margin.
+        at_input: Rivals taken at the input, beside the pooled margin.
+        second_round: Further copies, for the graded map alone.
+        searched: Rivals that the search may add.
+        search_points: The points over which each of those is averaged.
+    """
+
+    n_points: int
+    everywhere: int
+    at_input: int
+    second_round: int
+    searched: int
+    search_points: int
+
+
+def make_plan(settings: Settings, n_rivals: int) -> Plan:
+    """Spend ``max_rivals`` on the points first, and then on single rivals."""
+    n_points = 1 if settings.noise_std == 0 else settings.n_samples + 1
+    budget = settings.max_rivals
+    if budget == "auto":
+        budget = n_points + max(_FEW_RIVALS, n_points + _SEARCH_GRADIENTS)
+    elif budget is None:
+        budget = n_points * (n_rivals + 1)
+    everywhere = n_rivals if budget >= n_points * n_rivals else 0
+    if not everywhere:
+        n_points = min(n_points, max(1, budget - max(1, budget // 3)))
+    averaged = settings.smoothing == "mean"
+    left = budget - n_points * (everywhere or 1)
+    at_input = n_rivals if not everywhere and n_rivals <= min(left, _FEW_RIVALS) else 0
+    left -= at_input
+    # With a few rivals, the passes of a second round go to the rivals' own rows.
+    graded = settings.penalty is None and averaged and not 1 < n_rivals <= _FEW_RIVALS
+    second_round = n_points if graded and 1 < n_points <= left else 0
+    left -= second_round
+    search_points = n_points if averaged and left >= _SMOOTHED_RIVALS * n_points else 1
+    searched = 0 if everywhere or (at_input and averaged) else left // search_points
+    return Plan(n_points, everywhere, at_input, second_round, searched, search_points)
+
+
+def check_size(n_groups: int, n_rows: int = 1) -> None:
+    """Refuse an LP that would not fit into memory."""
+    if n_groups > MAX_GROUPS:
+        raise ValueError(
+            f"An example may have at most {MAX_GROUPS:,} groups; found {n_groups:,}. Group its "
+            "features with feature_mask, such as patch_mask(inputs)."
+        )
+    if 2 * n_groups * n_rows > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"The LP may have at most {MAX_COEFFICIENTS:,} coefficients; found {n_rows:,} rows of "
+            f"{2 * n_groups:,} columns. Group the features with feature_mask, such as "
+            "patch_mask(inputs), or lower max_rivals or n_samples."
+        )

@@ -1,0 +1,1 @@
+"""Calling the user's model safely, and reading what it returns."""

@@ -1,0 +1,7 @@
+"""The input, its groups, and how far each feature reaches."""
+
+from captum_mip._region.groups import Groups
+from captum_mip._region.layout import Layout, Tensors
+from captum_mip._region.region import Region
+
+__all__ = ["Groups", "Layout", "Region", "Tensors"]

@@ -1,0 +1,68 @@
+"""Tuples of inputs as flat points, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+Tensors = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tuple of inputs maps to flat points of shape [examples, features].
+
+    With ``whole``, all of the inputs make one example.
+    """
+
+    inputs: Tensors
+    whole: bool
+
+    @property
+    def n_examples(self) -> int:
+        return 1 if self.whole else len(self.inputs[0])
+
+    @property
+    def sizes(self) -> list[int]:
+        """The features that each input gives an example."""
+        return [tensor.numel() // self.n_examples for tensor in self.inputs]
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """Of flat points. Half precision is too coarse to sum gradients in."""
+        is_double = any(
+            tensor.dtype == torch.float64
+            # Integers that float32 would round.
+            or (not tensor.is_floating_point() and tensor.long().abs().max() > 2**24)
+            for tensor in self.inputs
+        )
+        return torch.float64 if is_double else torch.float32
+
+    @property
+    def device(self) -> torch.device:
+        return self.inputs[0].device
+
+    def flatten(
+        self, tensors: Sequence[Tensor], examples: slice, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """[examples, features], or [1, features] where the batch shares the tensors."""
+        parts = []
+        for tensor, like in zip(tensors, self.inputs, strict=True):
+            if self.whole:
+                part = tensor.expand(like.shape)[None]
+            else:
+                part = tensor if len(tensor) == 1 else tensor[examples]
+            parts.append(part.to(dtype or self.dtype).to(self.device).reshape(len(part), -1))
+        count = max(len(part) for part in parts)
+        return torch.cat([part.expand(count, -1) for part in parts], dim=1)
+
+    def unflatten(self, points: Tensor) -> Tensors:
+        """From [points, features], fresh tensors like the inputs, which a model may change."""
+        return tuple(
+            part.reshape(like.shape if self.whole else (len(points), *like.shape[1:])).to(
+                like, copy=True, memory_format=torch.contiguous_format
+            )
+            for part, like in zip(points.split(self.sizes, dim=1), self.inputs, strict=True)
+        )

@@ -1,0 +1,72 @@
+"""A block of examples: what may move, in which groups, and how far."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from captum_mip._region.groups import Groups
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where boxes may lie. A tensor that all examples share has a first dimension of 1.
+
+    Attributes:
+        examples: [examples], their places in the batch, on the CPU.
+        x: [examples, features], the input.
+        scale: [examples, features], each feature's unit; zero freezes it.
+        low: [examples, features], with ``high`` the valid range.
+        delta: [examples, 1], the widest side δ, in units of ``scale``.
+    """
+
+    examples: Tensor
+    x: Tensor
+    groups: Groups
+    scale: Tensor | None = None
+    low: Tensor | None = None
+    high: Tensor | None = None
+    delta: Tensor = torch.ones(1, 1)
+
+    def take(self, index: slice | Tensor) -> "Region":
+        """The region of some examples."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        own = {k: v[index] for k, v in values.items() if isinstance(v, Tensor) and len(v) > 1}
+        return replace(self, groups=self.groups.take(index), **own)
+
+    def scaled(self, values: Tensor) -> Tensor:
+        """``values``, of shape [..., examples, features], times each feature's unit."""
+        return values if self.scale is None else values * self.scale
+
+    def clamp(self, points: Tensor) -> Tensor:
+        """The nearest points within the valid range: [..., examples, features]."""
+        return points if self.low is None else points.clamp(self.low, self.high)
+
+    @cached_property
+    def movable(self) -> Tensor:
+        """[examples, groups]: whether the group has a member that is not frozen."""
+        return self.groups.sum(self.scaled(torch.ones_like(self.x))) > 0
+
+    @cached_property
+    def reach(self) -> tuple[Tensor, Tensor]:
+        """[examples, features]: the move down and up per unit of the group's width.
+
+        A feature near a bound moves less far. Capping its width instead would make it
+        look important.
+        """
+        unit = self.scaled(torch.ones_like(self.x))
+        if self.low is None or self.high is None:
+            return unit, unit
+        down, up = self.x - self.low, self.high - self.x
+        return unit.minimum(down / self.delta), unit.minimum(up / self.delta)
+
+    def corners(self, widths: Tensor) -> tuple[Tensor, Tensor]:
+        """The lower and upper corner for ``widths`` (u, v), of shape [examples, 2 groups]."""
+        down, up = (self.groups.spread(side) for side in widths.chunk(2, dim=1))
+        return self.clamp(self.x - down * self.reach[0]), self.clamp(self.x + up * self.reach[1])
+
+    def spread_scores(self, scores: Tensor) -> Tensor:
+        """[examples, groups] to [examples, features], with zero for frozen features."""
+        spread = self.groups.spread(scores)
+        return spread if self.scale is None else spread * (self.scale > 0)

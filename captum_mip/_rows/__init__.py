@@ -1,0 +1,1 @@
+"""From the slopes of the margins to rows of the LP."""

@@ -1,0 +1,5 @@
+"""What must stay true of a model's output, written as margins that must stay non-negative."""
+
+from captum_mip.conditions._base import Condition, Origin, ScoreCondition
+
+__all__ = ["Condition", "Origin", "ScoreCondition"]

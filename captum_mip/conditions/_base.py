@@ -1,0 +1,49 @@
+"""What every condition is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known at the input, with one entry for each point under test.
+
+    Attributes:
+        output: The output at the point's input.
+        target: [points], the class or column to explain.
+        examples: [points], the place of the point's input in the batch.
+    """
+
+    output: Any
+    target: Tensor
+    examples: Tensor
+
+
+class Condition(ABC):
+    """A statement about the model's raw output. Pass an instance as ``keep``."""
+
+    @abstractmethod
+    def margins(self, output: Any, origin: Origin) -> Tensor:
+        """[points, rivals]: the statement holds where none is negative.
+
+        A margin that is infinite at the input is no rival.
+        """
+
+    def default_target(self, output: Any, examples: Tensor) -> Tensor:
+        """[examples]: the target where none is given, from the output at the input."""
+        return torch.full_like(examples, -1)
+
+    def signs(self, margins: Tensor) -> Tensor:
+        """[rivals]: −1 for a margin that falls as the explained value rises, and otherwise 1."""
+        return margins.new_ones(margins.shape[-1])
+
+
+class ScoreCondition(Condition):
+    """A statement about scores of shape [points, columns], with a final softmax undone."""
+
+    def default_target(self, output: Tensor, examples: Tensor) -> Tensor:
+        return output.argmax(dim=1)

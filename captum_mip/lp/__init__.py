@@ -1,7 +1,0 @@
-"""The linear program and its solvers: NumPy in, NumPy out."""
-
-from captum_mip.lp.problem import Problem, Solution
-from captum_mip.lp.solve import solve
-from captum_mip.lp.solvers import Solver, SolverName
-
-__all__ = ["Problem", "Solution", "Solver", "SolverName", "solve"]

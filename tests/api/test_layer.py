@@ -1,0 +1,108 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from captum.attr import LayerAttribution
+from captum.attr import visualization as viz
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from captum_mip import LayerMaximalInvariantPerturbation
+from tests.helpers import assert_same_map, explain
+from tests.networks import fit
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(12, 8)
+        self.encoder = nn.Sequential(nn.Linear(8, 8), nn.ReLU())
+        self.head = nn.Linear(8, 2)
+
+    def forward(self, ids, mask=None):
+        mask = ids > 0 if mask is None else mask
+        states = self.encoder(self.embedding(ids))
+        return self.head((states * mask[..., None]).amax(dim=1))
+
+
+@pytest.fixture(scope="module")
+def tagger():
+    """Learns whether the token 1 or the token 2 is present. 0 is padding."""
+    torch.manual_seed(0)
+    ids, labels = torch.randint(3, 12, (200, 6)), torch.randint(2, (200,))
+    ids[torch.arange(200), torch.randint(4, (200,))] = 1 + labels
+    ids[::2, 4:] = 0
+    return fit(Tagger(), ids, labels, steps=60), ids[:20]
+
+
+@pytest.mark.parametrize("at_input, split", [(False, 2), (True, 1)])
+def test_a_layer_is_explained_as_the_input_of_the_rest(digits, at_input, split):
+    model, x = digits[0], digits[1][:3]
+    mip = LayerMaximalInvariantPerturbation(model, model[1])
+    found = mip.explain(x, attribute_to_layer_input=at_input)
+    expected = explain(model[split:], model[:split](x).detach())
+    assert_same_map(found.attributions, expected.attributions)
+    assert_same_map(found.lower, expected.lower)
+    assert isinstance(mip, LayerAttribution)
+    assert not model[1]._forward_hooks and not model[1]._forward_pre_hooks
+
+
+def test_the_deciding_token_scores_highest_and_padding_zero(tagger):
+    model, ids = tagger
+    mip = LayerMaximalInvariantPerturbation(model, model.embedding)
+    scores = mip.attribute(ids, additional_forward_args=ids > 0).sum(dim=-1)
+    assert (scores[ids == 0] == 0).all()
+    assert (ids.gather(1, scores.argmax(dim=1, keepdim=True)) < 3).float().mean() >= 0.9
+    record = viz.VisualizationDataRecord(
+        scores[1], 1.0, 0, 0, 0, scores[1].sum(), list("abcdef"), 0
+    )
+    assert "hsl(120" in viz.visualize_text([record]).data
+
+
+def test_threads_do_not_see_each_others_activations(tagger):
+    model, ids = tagger
+    mip = LayerMaximalInvariantPerturbation(model, model.embedding)
+    with ThreadPoolExecutor(4) as pool:
+        found = torch.cat(list(pool.map(mip.attribute, ids.split(2))))
+    assert_same_map(found, mip.attribute(ids))
+
+
+def test_a_layer_inside_a_checkpoint_gives_the_same_map(digits):
+    model, x = digits[0], digits[1][:2]
+    found, expected = (
+        LayerMaximalInvariantPerturbation(forward, model[0]).attribute(x)
+        for forward in (lambda z: checkpoint(model, z, use_reentrant=False), model)
+    )
+    assert_same_map(found, expected)
+
+
+def test_layers_that_cannot_be_explained_are_named(tagger):
+    model, ids = tagger
+    with pytest.raises(ValueError, match="layer must be called by forward_func"):
+        LayerMaximalInvariantPerturbation(model, nn.ReLU()).attribute(ids)
+    with pytest.raises(ValueError, match="found 2 calls"):
+        LayerMaximalInvariantPerturbation(lambda z: model(z) + model(z), model.head).attribute(ids)
+    mip = LayerMaximalInvariantPerturbation(model, model.embedding)
+    with pytest.raises(TypeError, match="layer must take a floating-point tensor"):
+        mip.attribute(ids, attribute_to_layer_input=True)
+    assert not model.head._forward_hooks and not model.embedding._forward_pre_hooks
+
+
+def test_a_layer_of_torchs_transformer_is_explained_with_padding():
+    torch.manual_seed(0)
+    block = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(block, 2).eval().requires_grad_(False)
+    padding = torch.arange(4) >= torch.tensor([[4], [2]])
+    mip = LayerMaximalInvariantPerturbation(
+        lambda z, pad: encoder(z, src_key_padding_mask=pad)[:, 0], encoder.layers[0]
+    )
+    scores = mip.attribute(torch.randn(2, 4, 8), additional_forward_args=padding).sum(dim=-1)
+    assert torch.equal(scores == 0, padding)
+
+
+def test_activations_without_the_batch_first_are_named():
+    gru = nn.GRU(3, 4, batch_first=True)
+    with pytest.raises(ValueError, match="batch first"):
+        LayerMaximalInvariantPerturbation(lambda z: gru(z)[1][-1], gru).attribute(
+            torch.ones(2, 5, 3)
+        )
