@@ -9,12 +9,14 @@ from tqdm.auto import tqdm
 
 from captum_mip._api import options
 from captum_mip._api.features import Features, broadcast_option, check_inputs
-from captum_mip._api.question import Keep, Meaning
+from captum_mip._api.meaning import Keep, Meaning, Output
+from captum_mip._api.question import Subject, ask
 from captum_mip._api.targets import Target
 from captum_mip._checks import as_tensor, flag, require_finite
 from captum_mip._model.guard import evaluating
 from captum_mip._region import Layout, Tensors
 from captum_mip._rows.probe import Probe
+from captum_mip._rows.question import Question
 
 SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
@@ -36,6 +38,7 @@ def masking_curve(
     tolerance: float | None = None,
     class_dim: int | None = None,
     keep: Keep = None,
+    output: Output = None,
 ) -> Tensor:
     """Mask each share of the lowest-scored features, and see whether the class changes.
 
@@ -56,8 +59,8 @@ def masking_curve(
             ``show_progress``.
         target: Which output to watch where there are several: a column, or a position.
             A change is always one from the class that the unmasked input gets.
-        threshold: As in the explainer's constructor, as are ``tolerance``, ``class_dim``
-            and ``keep``.
+        threshold: As in the explainer's constructor, as are ``tolerance``, ``class_dim``,
+            ``keep`` and ``output``. The test is about classes, so one raw output is a logit.
 
     Returns:
         Booleans of shape ``(examples, shares)``. Their mean over examples is the curve.
@@ -77,17 +80,16 @@ def masking_curve(
             raise ValueError(f"fill must be whole, such as a token id, for inputs of {like.dtype}.")
     levels = _check_shares(shares)
     sign = -1 if flag("highest_first", highest_first) else 1
-    generator = torch.Generator().manual_seed(options.seed(seed))
-    meaning = Meaning.checked(threshold, tolerance, class_dim, keep)
+    seed = options.seed(seed)
+    meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output)
     passed = options.Options(
         additional_forward_args=additional_forward_args, internal_batch_size=internal_batch_size
     )
     hidden = not flag("show_progress", show_progress)
 
-    with evaluating(forward_func, options.extra_args(passed), tensors[0].device):
-        question = meaning.ask(forward_func, tensors, target, passed)
+    def answer(question: Question) -> Tensor:
         model, layout = question.reading.model, question.reading.model.layout
-        ranker = _Ranker(maps, layout, sign, generator)
+        ranker = _Ranker(maps, layout, sign, torch.Generator().manual_seed(seed))
         counts = (levels * ranker.n_features).round().long().to(layout.device)
         changed = []
         with torch.no_grad(), tqdm(total=layout.n_examples, unit="example", disable=hidden) as bar:
@@ -96,7 +98,10 @@ def masking_curve(
                 probe = Probe.start(question, region)
                 changed.append(_changes(probe, ranker(some), layout.flatten(fills, some), counts))
                 bar.update(len(region.x))
-    return torch.cat(changed)
+        return torch.cat(changed)
+
+    with evaluating(forward_func):
+        return ask(Subject(forward_func, tensors), meaning, target, passed, "logit", answer)
 
 
 def _changes(probe: Probe, ranks: Tensor, fill: Tensor, counts: Tensor) -> Tensor:
@@ -124,10 +129,11 @@ class _Ranker:
     ) -> None:
         self._inputs, self._scores, self._sign = layout, Layout(maps, layout.whole), sign
         self.n_features = sum(self._scores.sizes)
-        self._shuffle = torch.randperm(self.n_features, generator=generator).to(layout.device)
+        self._shuffle = torch.randperm(self.n_features, generator=generator)
 
     def __call__(self, examples: slice) -> Tensor:
-        scores = self._scores.flatten(self._scores.inputs, examples).to(self._inputs.device)
+        # On the CPU, as scores may be of a type that the inputs' device lacks.
+        scores = self._scores.flatten(self._scores.inputs, examples).cpu()
         order = self._shuffle[(self._sign * scores[:, self._shuffle]).argsort(dim=1, stable=True)]
         ranks = order.argsort(dim=1).split(self._scores.sizes, dim=1)
         lead = slice(0 if self._inputs.whole else 1, None)
@@ -137,7 +143,7 @@ class _Ranker:
             .reshape(len(part), -1)
             for part, own, like in zip(ranks, self._scores.inputs, self._inputs.inputs, strict=True)
         ]
-        return torch.cat(spread, dim=1)
+        return torch.cat(spread, dim=1).to(self._inputs.device)
 
 
 def _check_maps(attributions: object, inputs: Tensors) -> Tensors:

@@ -80,7 +80,7 @@ def range_table(
     Example:
         >>> from captum_mip import MaximalInvariantPerturbation
         >>> mip = MaximalInvariantPerturbation(lambda x: x[:, 0] - 3)
-        >>> range_table(mip.explain(torch.tensor([[4.0]]), delta=2), ["age"])
+        >>> range_table(mip.explain(torch.tensor([[4.0]]), target=1, delta=2), ["age"])
         Ranges for target 1, all at once (linearised, not tested on the model)
         feature           value           lower           upper           score
         age                   4               3               6               2

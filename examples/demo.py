@@ -2,11 +2,12 @@
 
 import argparse
 import time
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import skimage.data
 import timm
-from PIL import Image, ImageOps
+from explain_folder import read_photo
 from timm.data import ImageNetInfo
 from torch import nn
 from torchvision import transforms
@@ -21,8 +22,7 @@ parser.add_argument("--output", default="demo.png")
 args = parser.parse_args()
 
 try:
-    photo = Image.open(args.image) if args.image else Image.fromarray(skimage.data.chelsea())
-    photo = ImageOps.fit(ImageOps.exif_transpose(photo).convert("RGB"), (224, 224))
+    photo = read_photo(args.image or Path(skimage.data.data_dir) / "chelsea.png", 224)
 except OSError as error:
     raise SystemExit(f"Could not read the photo: {error}") from error
 try:

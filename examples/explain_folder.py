@@ -22,6 +22,13 @@ from tqdm import tqdm
 from captum_mip import MaximalInvariantPerturbation, patch_mask
 
 
+def read_photo(path: Path | str, side: int) -> Image.Image:
+    photo = ImageOps.exif_transpose(Image.open(path))
+    if photo.mode.startswith(("I", "F")):  # Converting these would clip them to a blank.
+        raise OSError(f"its pixels are not of 8 bits (mode {photo.mode}); convert it first")
+    return ImageOps.fit(photo.convert("RGB"), (side, side))
+
+
 class Photos(Dataset):
     """Gives (name, image), or (name, the reason why it cannot be read)."""
 
@@ -34,10 +41,7 @@ class Photos(Dataset):
     def __getitem__(self, index: int) -> tuple[Path, torch.Tensor | str]:
         name = self.names[index]
         try:
-            photo = ImageOps.exif_transpose(Image.open(self.folder / name))
-            if photo.mode.startswith("I;16"):  # Converting would clip it to white.
-                photo = photo.point(lambda value: value / 257)
-            photo = ImageOps.fit(photo.convert("RGB"), (self.side, self.side))
+            photo = read_photo(self.folder / name, self.side)
         except Exception as error:
             return name, str(error)
         return name, transforms.ToTensor()(photo)
@@ -71,7 +75,8 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=4)
     args = parser.parse_args()
     rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
-    device = f"cuda:{os.getenv('LOCAL_RANK', '0')}" if torch.cuda.is_available() else "cpu"
+    n_gpus = torch.cuda.device_count()
+    device = f"cuda:{int(os.getenv('LOCAL_RANK', '0')) % n_gpus}" if n_gpus else "cpu"
 
     suffixes = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".heic"}
     files = (path for path in args.photos.rglob("*") if path.suffix.lower() in suffixes)

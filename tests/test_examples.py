@@ -45,10 +45,13 @@ def test_two_processes_finish_what_a_killed_one_left(tmp_path, monkeypatch):
     cat = Image.fromarray(skimage.data.chelsea())
     for index, name in enumerate(["a.jpg", "a.png", "b.JPG", "c.png", "more/a.png", "more/é.png"]):
         cat.rotate(20 * index).convert("L" if index == 3 else "RGB").save(photos / name)
+    Image.fromarray(skimage.data.camera().astype("uint16") * 257).save(photos / "deep.png")
+    Image.fromarray(skimage.data.camera().astype("float32") / 255).save(photos / "real.tif")
     (photos / "broken.jpg").write_text("not a photo")
     options = ["--side=64", "--batch-size=1"]
 
-    assert "Skipped broken.jpg" in run(SCRIPT, photos, alone, *options, check=True).stdout
+    report = run(SCRIPT, photos, alone, *options, check=True).stdout
+    assert all(f"Skipped {name}" in report for name in ("broken.jpg", "deep.png", "real.tif"))
     with subprocess.Popen([sys.executable, SCRIPT, photos, shared, *options]) as process:
         while process.poll() is None and not (shared / "a.jpg.pt").exists():
             time.sleep(0.01)

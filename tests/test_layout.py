@@ -10,6 +10,7 @@ import captum_mip
 PACKAGE = Path(captum_mip.__file__).parent
 # Each part may import only from those before it.
 PARTS = [
+    "_warn",
     "_checks",
     "_lp",
     "_region",

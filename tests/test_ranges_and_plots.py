@@ -14,7 +14,7 @@ NAMES = ["price in $ or $\\oops", "_age"]
 def result(request):
     x, weights = torch.tensor([[9000.0, 30.0], [5000.0, 40.0]]), torch.tensor([1e-3, 0.01])
     scale = pd.Series([1000.0, 10.0])
-    yield explain(lambda z: z @ weights - 4, x, scale=scale, delta=2, refine=request.param)
+    yield explain(lambda z: z @ weights - 4, x, 1, scale=scale, delta=2, refine=request.param)
     plt.close("all")
 
 
@@ -61,5 +61,5 @@ def test_curves_differ_without_colour_and_keep_their_names():
 
 def test_a_range_shows_beside_a_large_value():
     x = torch.tensor([[1.6e9]], dtype=torch.float64)
-    table = range_table(explain(lambda z: z - 1.6e9 + 100, x, delta=150))
+    table = range_table(explain(lambda z: z[:, 0] - 1.6e9 + 100, x, 1, delta=150))
     assert "1599999900      1600000150" in str(table)

@@ -8,13 +8,15 @@ from captum.log import log_usage
 from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
-from captum_mip._api.call import Call
+from captum_mip._api.call import run
 from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation, Inputs
 from captum_mip._api.features import check_inputs
-from captum_mip._api.options import Options, PerFeature, extra_args
-from captum_mip._api.question import Keep, Meaning
+from captum_mip._api.meaning import Keep, Meaning, Output
+from captum_mip._api.options import Options, PerFeature
+from captum_mip._api.question import Subject
 from captum_mip._api.targets import Target
+from captum_mip._api.tunnel import clean_inputs
 from captum_mip._checks import flag
 from captum_mip._model.guard import evaluating
 
@@ -30,12 +32,15 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         forward_func: The model, or any differentiable function of the inputs.
         solver: ``"mosek"``, ``"highs"``, or ``"auto"`` for MOSEK where it is licensed.
         threshold: For one output or independent labels, the value that the target output
-            must not cross. One logit defaults to 0, and a sigmoid to 0.5.
+            must not cross: 0 for a logit. A sigmoid defaults to 0.5. After a softmax or a
+            log-softmax it is a probability.
         tolerance: For regression, how far the target output may drift either way.
         class_dim: For outputs of more than two dimensions, the one that holds the classes.
         keep: Another condition in place of the class: a function ``keep(output, original)``
             that returns margins of shape ``[N]`` or ``[N, k]``, which must stay non-negative.
             It gets the model's raw output, and row for row its output at the input.
+        output: ``"logits"``, ``"softmax"``, ``"log_softmax"`` or ``"sigmoid"``: what the model
+            returns, where that cannot be seen.
 
     Example:
         >>> import torch
@@ -57,8 +62,9 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         tolerance: float | None = None,
         class_dim: int | None = None,
         keep: Keep = None,
+        output: Output = None,
     ) -> None:
-        meaning = Meaning.checked(threshold, tolerance, class_dim, keep)
+        meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output)
         Explainer.__init__(self, forward_func, solver, meaning)
         Attribution.__init__(self, forward_func)
 
@@ -82,9 +88,7 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
                 share their widths and their score. For images, use ``patch_mask(inputs)``.
             n_samples: The number of noisy copies; 0 turns smoothing off.
         """
-        with evaluating(self.forward_func, extra_args(options), check_inputs(inputs)[0].device):
-            call = Call(self, self.forward_func, inputs, target, feature_mask, n_samples, options)
-            return cast(Inputs, call.attribute())
+        return cast(Inputs, self._run(inputs, target, feature_mask, n_samples, options, None))
 
     @log_usage()
     @with_options
@@ -103,7 +107,12 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
             refine: Search the box for class changes on the real model, and reshape it until
                 the search fails. The scores stay the same.
         """
-        refine = flag("refine", refine)
-        with evaluating(self.forward_func, extra_args(options), check_inputs(inputs)[0].device):
-            call = Call(self, self.forward_func, inputs, target, feature_mask, n_samples, options)
-            return call.explain(refine)
+        return self._run(inputs, target, feature_mask, n_samples, options, flag("refine", refine))
+
+    def _run(self, inputs: object, *arguments: Any) -> Any:
+        tensors = check_inputs(inputs)
+        subject = Subject(
+            self.forward_func, tensors, isinstance(inputs, tuple), clean_inputs(tensors)
+        )
+        with evaluating(self.forward_func):
+            return run(self, subject, *arguments)

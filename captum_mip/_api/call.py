@@ -1,55 +1,85 @@
 """One call, block by block, so that memory does not grow with the batch."""
 
 import math
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from captum_mip import _lp as lp
 from captum_mip._api.explainer import Explainer
 from captum_mip._api.explanation import Explanation
-from captum_mip._api.features import Features, check_inputs
+from captum_mip._api.features import Features, check_codes
 from captum_mip._api.options import Options, check_options
+from captum_mip._api.question import Subject, ask
 from captum_mip._api.targets import Target
 from captum_mip._api.units import warn_of_mixed_units
 from captum_mip._boxes.box import Box
 from captum_mip._boxes.linearised import Linearised
+from captum_mip._boxes.plan import Settings
 from captum_mip._boxes.tested import Refinement
 from captum_mip._checks import flag
 from captum_mip._maps.graded import graded_losses
 from captum_mip._maps.scores import scores
 from captum_mip._region import Layout, Tensors
 from captum_mip._rows.probe import Probe
+from captum_mip._rows.question import Question
+from captum_mip._warn import warn
 
 # Values held in the rows of one block: more examples per block cost less Python each.
 _VALUES_PER_BLOCK = 2**24
 
 
-class Call:
-    """Checks a call on ``inputs``, around which the boxes are built, and then runs it."""
+def run(
+    explainer: Explainer,
+    subject: Subject,
+    target: Target,
+    feature_mask: object,
+    n_samples: int,
+    options: Options,
+    refine: bool | None,
+) -> Any:
+    """Check a call and run it: ``attribute`` if ``refine`` is None, and otherwise ``explain``."""
+    settings, solver = check_options(n_samples, options), lp.Solver(explainer._solver)
+    shown = flag("show_progress", options.get("show_progress", False))
+    features = Features.checked(subject.inputs, feature_mask, options)
+    for tensor in subject.inputs:
+        if settings.delta is not None and 2 * settings.delta > torch.finfo(tensor.dtype).max:
+            raise ValueError(
+                f"delta must be at most half of the largest {tensor.dtype}, as scores reach 2δ; "
+                f"found {settings.delta:g}."
+            )
+    solver.check()
 
-    def __init__(
-        self,
-        explainer: Explainer,
-        forward_func: Callable[..., Any],
-        inputs: Tensor | Tensors,
-        target: Target,
-        feature_mask: object,
-        n_samples: int,
-        options: Options,
-    ) -> None:
-        self.settings, self.solver = check_options(n_samples, options), explainer._solver
-        self.show_progress = flag("show_progress", options.get("show_progress", False))
-        tensors, self.is_tuple = check_inputs(inputs), isinstance(inputs, tuple)
-        self.features = Features.checked(tensors, feature_mask, options)
-        self.may_mix_units = not hasattr(explainer, "layer")
-        self.solver.check()
-        self.question = explainer._meaning.ask(forward_func, tensors, target, options)
-        self.layout = self.question.reading.model.layout
+    def answer(question: Question) -> Any:
+        is_plain = not hasattr(explainer, "layer")
+        call = Call(question, features, settings, solver, shown, subject.is_tuple, is_plain)
+        return call.attribute() if refine is None else call.explain(refine)
+
+    return ask(
+        subject, explainer._meaning, target, options, "near" if refine is None else "ask", answer
+    )
+
+
+@dataclass(frozen=True)
+class Call:
+    """The checked arguments of a call."""
+
+    question: Question
+    features: Features
+    settings: Settings
+    solver: lp.Solver
+    show_progress: bool
+    is_tuple: bool
+    may_mix_units: bool
+
+    @property
+    def layout(self) -> Layout:
+        return self.question.reading.model.layout
 
     def attribute(self) -> Any:
         """The scores alone. The graded map needs no box, so none is solved for it."""
@@ -76,8 +106,8 @@ class Call:
                 boxes.append(box)
             results["attributions"].put(self._scores(state, solved))
             lower, upper = probe.region.corners(torch.cat([box.widths for box in boxes]))
-            results["lower"].put(lower)
-            results["upper"].put(upper)
+            results["lower"].put(lower.clamp_min(-self.layout.largest))
+            results["upper"].put(upper.clamp_max(self.layout.largest))
             targets.append(probe.target)
             exact = state.plan.everywhere > 0
             facts += [
@@ -116,6 +146,7 @@ class Call:
         hidden = not self.show_progress
         with tqdm(total=self.layout.n_examples, unit="example", disable=hidden) as progress:
             for region in self.features.regions(self.layout, size):
+                check_codes(region, self.question.codes)
                 state = Linearised.of(Probe.start(self.question, region), settings)
                 if self.may_mix_units and region.scale is None and not region.examples[0]:
                     warn_of_mixed_units(self.layout, region.x, state.gradient)
@@ -133,11 +164,10 @@ class Call:
                 f"{int(probe.region.examples[index])} has target {int(probe.target[index])} but "
                 f"is predicted as {int(probe.margins[index].argmin())}."
             )
-        if len(behind) and self.settings.penalty in (None, math.inf):
-            warnings.warn(
+        if len(behind) and not self.question.clean and self.settings.penalty in (None, math.inf):
+            warn(
                 "target is not the predicted class for some examples, so no box keeps it. The "
-                "scores rank what would lose it further, and explain() reports the slack.",
-                stacklevel=2,
+                "scores rank what would lose it further, and explain() reports the slack."
             )
 
     def _scores(self, state: Linearised, boxes: list[Box]) -> Tensor:

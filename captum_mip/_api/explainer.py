@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from captum_mip import _lp as lp
+from captum_mip._api.meaning import Meaning
 from captum_mip._api.options import Options
-from captum_mip._api.question import Meaning
 from captum_mip._checks import describe
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -25,7 +25,7 @@ class Explainer:
     def __init__(self, forward_func: object, solver: lp.SolverName, meaning: Meaning) -> None:
         if not callable(forward_func):
             raise TypeError(f"forward_func must be callable; found {describe(forward_func)}.")
-        self._solver, self._meaning = lp.Solver(solver), meaning
+        self._solver, self._meaning = lp.Solver(solver).choice, meaning
 
     def attribute_future(self, *args: object, **kwargs: object) -> NoReturn:
         """Not available, as in Captum's gradient methods."""

@@ -1,7 +1,7 @@
 """Inputs and per-feature options, checked and cut into regions."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -19,9 +19,20 @@ def check_inputs(inputs: object, allow_integers: bool = False) -> Tensors:
     if not tensors:
         raise ValueError("inputs must hold at least one tensor; found an empty tuple.")
     for tensor in tensors:
+        if isinstance(tensor, Mapping):
+            raise TypeError(
+                "inputs must be a tensor or a tuple of them; found a dict. Pass "
+                "tuple(batch.values()), and wrap the model: lambda *parts: model(dict(zip(batch, "
+                "parts))), or model(**dict(...)) for keywords."
+            )
         if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
             raise TypeError(
                 f"inputs must be a dense tensor or a tuple of them; found {describe(tensor)}."
+            )
+        if tensor.is_complex():
+            raise TypeError(
+                f"inputs must be real; found {describe(tensor)}. Pass torch.view_as_real(x), and "
+                "wrap the model: lambda z: model(torch.view_as_complex(z))."
             )
         if not (allow_integers or tensor.is_floating_point()):
             raise TypeError(
@@ -72,7 +83,7 @@ def check_scale(scale: object, inputs: Tensors) -> Tensors | None:
         return None
     scales = broadcast_option("scale", scale, inputs, missing=1.0)
     for part in scales:
-        require_finite("scale", part.double() if part.dtype == torch.bool else part)
+        require_finite("scale", part)
         if (part < 0).any():
             raise ValueError(f"scale must not be negative; found {float(part.min()):g}.")
     return scales
@@ -88,16 +99,26 @@ def check_bounds(bounds: object, inputs: Tensors) -> tuple[Tensors, Tensors] | N
         tuple(map(Tensor.to, broadcast_option("bounds", side, inputs, open_end), inputs))
         for side, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
     )
-    for low, tensor, high in zip(lows, inputs, highs, strict=True):
-        outside = ~((low <= tensor) & (tensor <= high))
-        if outside.any():
-            at = tuple(outside.nonzero()[0].tolist())
-            raise ValueError(
-                f"bounds must contain the inputs; found {float(tensor[at]):g} at index {at}, with "
-                f"bounds ({float(low.expand_as(tensor)[at]):g}, "
-                f"{float(high.expand_as(tensor)[at]):g})."
-            )
+    for low, high in zip(lows, highs, strict=True):
+        if not (low <= high).all():
+            raise ValueError("bounds must be a pair (low, high) of numbers with low <= high.")
     return lows, highs
+
+
+def check_codes(region: Region, codes: Tensor | None) -> None:
+    """Refuse to move whole numbers that the model casts to integers, at the places ``codes``."""
+    if codes is None:
+        return
+    values = region.x[:, codes]
+    moves = (values == values.round()).all(dim=0) & region.scaled(torch.ones_like(region.x))[
+        :, codes
+    ].any(dim=0)
+    if moves.any():
+        raise ValueError(
+            f"The model casts features {codes[moves].tolist()[:10]} to integers, so they are "
+            "category codes, which cannot move by a little. Freeze them with a scale of zero, or "
+            "explain their embeddings with LayerMaximalInvariantPerturbation."
+        )
 
 
 def check_mask(feature_mask: object, inputs: Tensors) -> Tensors | None:
@@ -143,4 +164,6 @@ class Features:
                 for tensors in (layout.inputs, self.scales, *(self.bounds or (None, None)))
             )
             assert x is not None
+            if low is not None and high is not None:
+                low, high = low.minimum(x), high.maximum(x)
             yield Region(torch.arange(some.start, some.stop), x, groups, scale, low, high)

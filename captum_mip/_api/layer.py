@@ -1,7 +1,6 @@
 """Captum's door: the attribution class over a layer's activations."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,13 +10,15 @@ from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
-from captum_mip._api.call import Call
+from captum_mip._api.call import run
 from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation
 from captum_mip._api.features import check_inputs
+from captum_mip._api.meaning import Keep, Meaning, Output
 from captum_mip._api.options import Options, PerFeature, extra_args
-from captum_mip._api.question import Keep, Meaning
+from captum_mip._api.question import Subject
 from captum_mip._api.targets import Target
+from captum_mip._api.tunnel import clean_inputs
 from captum_mip._checks import describe, flag
 from captum_mip._model.guard import evaluating
 from captum_mip._model.tap import LayerTap
@@ -53,8 +54,9 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         tolerance: float | None = None,
         class_dim: int | None = None,
         keep: Keep = None,
+        output: Output = None,
     ) -> None:
-        meaning = Meaning.checked(threshold, tolerance, class_dim, keep)
+        meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output)
         Explainer.__init__(self, forward_func, solver, meaning)
         if not isinstance(layer, nn.Module) or isinstance(layer, torch.jit.ScriptModule):
             raise TypeError(
@@ -81,8 +83,9 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
             inputs: The model's inputs, of any dtype.
             attribute_to_layer_input: Explain what enters the layer, not what leaves it.
         """
-        with self._tapped(inputs, attribute_to_layer_input, options) as (rest, values, passed):
-            return Call(self, rest, values, target, feature_mask, n_samples, passed).attribute()
+        return self._run(
+            inputs, attribute_to_layer_input, target, feature_mask, n_samples, options, None
+        )
 
     @log_usage()
     @with_options
@@ -99,16 +102,24 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
     ) -> Explanation[Any]:
         """The scores and the box; see :meth:`MaximalInvariantPerturbation.explain`."""
         refine = flag("refine", refine)
-        with self._tapped(inputs, attribute_to_layer_input, options) as (rest, values, passed):
-            return Call(self, rest, values, target, feature_mask, n_samples, passed).explain(refine)
+        return self._run(
+            inputs, attribute_to_layer_input, target, feature_mask, n_samples, options, refine
+        )
 
-    @contextmanager
-    def _tapped(self, inputs: object, at_input: bool, options: Options) -> Iterator[Any]:
-        """The rest of the model, its inputs, and options that pass on the model's own."""
+    def _run(
+        self,
+        inputs: object,
+        at_input: bool,
+        target: Target,
+        feature_mask: object,
+        n_samples: int,
+        options: Options,
+        refine: bool | None,
+    ) -> Any:
         extra = extra_args(options)
         tensors = check_inputs(inputs, allow_integers=True)
         tap = LayerTap(self.forward_func, self.layer, flag("attribute_to_layer_input", at_input))
-        with evaluating(self.forward_func, extra, tensors[0].device), tap.attached():
+        with evaluating(self.forward_func), tap.attached():
             activations = check_inputs(tap.read(*tensors, *extra))
             if len(tensors[0]) > 1 and len({len(part) for part in activations}) > 1:
                 shapes = [tuple(part.shape) for part in activations]
@@ -116,5 +127,8 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
                     f"layer must give tensors with the batch first; found shapes {shapes}. Choose "
                     "another layer, or explain one example at a time."
                 )
-            passed = {**options, "additional_forward_args": (*tensors, *extra)}
-            yield tap.forward, activations if len(activations) > 1 else activations[0], passed
+            clean = clean_inputs(tensors)
+            clean = clean and tap.read(*clean, *extra)
+            subject = Subject(tap.forward, activations, len(activations) > 1, clean)
+            passed: Options = {**options, "additional_forward_args": (*tensors, *extra)}
+            return run(self, subject, target, feature_mask, n_samples, passed, refine)

@@ -29,7 +29,8 @@ class Options(TypedDict, total=False):
             ``scale[i]`` times its group's width. ``delta``, the noise and the scores are
             then in these units. Zero freezes a feature, which then scores zero.
         bounds: ``(low, high)``, the valid range of the features, which the box never
-            leaves. Each is a number, a tensor, a tuple with one per input, or ``None``.
+            leaves. Each is a number, a tensor, a tuple with one per input, or ``None``. An
+            input that lies outside widens them.
         penalty: λ, the price of the slack. A number gives exactly the paper's score, and
             ``math.inf`` the hard LP. The default, ``None``, gives the graded map and the
             hard box.
@@ -116,7 +117,7 @@ def _refuse_unknown(options: Options) -> None:
     for name in options:
         if name in _FOREIGN:
             raise TypeError(f"{name} has no meaning here: {_FOREIGN[name]}.")
-        if name in ("solver", "threshold", "tolerance", "class_dim", "keep"):
+        if name in ("solver", "threshold", "tolerance", "class_dim", "keep", "output"):
             raise TypeError(f"{name} is an argument of the constructor, not of this method.")
         if name not in Options.__annotations__:
             known = ", ".join(Options.__annotations__)

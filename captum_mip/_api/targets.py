@@ -63,3 +63,22 @@ def fit_target(
             f"{name} must lie within an output of shape {tuple(shape)} per example; found {found}."
         )
     return (indices % sizes).expand(n_examples, -1)
+
+
+def locate(
+    target: Tensor | None, n_examples: int, shape: torch.Size, class_dim: int
+) -> tuple[Tensor, Tensor | None]:
+    """Split ``target`` into each example's position and its class or column."""
+    n_columns = shape[class_dim - 1]
+    if shape.numel() == n_columns and (target is None or target.shape[1] == 1):
+        position = torch.zeros(n_examples, len(shape) - 1, dtype=torch.long)
+        return position, None if target is None else fit_target(target, n_examples, [n_columns])[
+            :, 0
+        ]
+    if target is None:
+        raise ValueError(
+            f"target must be a tuple that names one entry of an output of shape {tuple(shape)} "
+            "per example, such as (class, row, column); found None."
+        )
+    indices = fit_target(target, n_examples, shape)
+    return indices[:, torch.arange(len(shape)) != class_dim - 1], indices[:, class_dim - 1]

@@ -1,11 +1,10 @@
 """Notice inputs in mixed units, whose map would be ruled by them."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
 from captum_mip._region import Layout
+from captum_mip._warn import warn
 
 # Sizes this far apart hardly occur in standardised data.
 _RATIO = 100.0
@@ -21,17 +20,16 @@ def warn_of_mixed_units(layout: Layout, x: Tensor, gradient: Tensor) -> None:
     if len(sizes) < 2:
         return
     largest, steepest = sizes.argmax(), slopes.argmax()
-    lower_quartile = sizes.kthvalue(1 + len(sizes) // 4).values
+    lower_quartile = sizes.sort().values[len(sizes) // 4]
     stands_out = sizes[largest] > max(_LARGE, _RATIO * float(lower_quartile))
     # A network that undoes the units is steep in the small column and flat in the large.
     size_ratio, slope_ratio = sizes[largest] / sizes[steepest], slopes[steepest] / slopes[largest]
     undone = torch.minimum(size_ratio, slope_ratio) > 10 and size_ratio * slope_ratio > _RATIO**2
     if stands_out or undone:
-        warnings.warn(
+        warn(
             f"The features range in size from {float(sizes.min()):.3g} to {float(sizes.max()):.3g}"
             ", so their units will rule the map. Give each its unit with scale, such as "
-            "scale=X.std(0), or pass scale=1 if they share one.",
-            stacklevel=2,
+            "scale=X.std(0), or pass scale=1 if they share one."
         )
 
 

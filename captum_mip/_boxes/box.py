@@ -38,6 +38,8 @@ def solve_box(rows: Sequence[Row], region: Region, penalty: float, backend: lp.S
     columns = region.movable[0].repeat(2).cpu().numpy()
     matrix = torch.cat([row.coefficients for row in rows]).cpu().numpy()
     limits = torch.cat([row.limit for row in rows]).cpu().numpy().astype(np.float64)
+    # A rival that is ruled out for this example has an infinite limit.
+    limits = np.minimum(limits, np.finfo(np.float32).max)
     matrix = matrix if columns.all() else matrix[:, columns]
     solution = lp.solve(lp.Problem(matrix, limits, float(region.delta), penalty), backend)
     widths = np.zeros((1, len(columns)))

@@ -1,7 +1,6 @@
 """The paper's LP for a block of examples: its first rows, and each example's box."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -19,6 +18,7 @@ from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
 from captum_mip._rows.rows import Row, default_delta, make_rows
 from captum_mip._rows.tangents import POOLED, averaged_tangents, pointwise_tangents
+from captum_mip._warn import warn
 
 # The default δ is read off this many tangents, which are held until it is known.
 _TANGENTS_FOR_DELTA = 21
@@ -56,11 +56,14 @@ class Linearised:
         first = list(islice(tangents, _TANGENTS_FOR_DELTA))
         if settings.delta is None:
             # Scores reach 2δ, which must stay finite in half precision too.
-            largest = min(torch.finfo(t.dtype).max for t in probe.model.layout.inputs)
+            largest = probe.model.layout.largest
             region = replace(region, delta=default_delta(first, region).clamp_max(largest / 4))
         else:
             region = replace(region, delta=settings.delta * ones)
         rows = make_rows(chain(first, tangents), count, region, plan.searched > 0)
+        if room := probe.function.condition.room:
+            for row in rows:
+                row.limit.add_(room * (row.coefficients * region.delta).sum(dim=1))
         return cls(replace(probe, region=region), copies, rows, first[0].gradient, settings, plan)
 
     def box(self, index: int, backend: lp.Solver) -> tuple[list[Row], Box]:
@@ -76,9 +79,8 @@ class Linearised:
         solve = partial(solve_box, region=probe.region, penalty=penalty, backend=backend)
         rows, box = loop(rows, solve, search)
         if self.settings.penalty == math.inf and box.slack and probe.margins.min() >= 0:
-            warnings.warn(
+            warn(
                 "The hard LP (penalty=math.inf) has no solution, as a noisy copy's row prefers a "
-                "rival. It was solved with the least slack; lower noise_std or penalty.",
-                stacklevel=2,
+                "rival. It was solved with the least slack; lower noise_std or penalty."
             )
         return rows, box

@@ -3,14 +3,14 @@
 import highspy
 import numpy as np
 
-from captum_mip._lp.problem import Program, Vertex
+from captum_mip._lp.problem import TOLERANCE, Program, Vertex
 
 _OPTIONS: dict[str, bool | str | float] = {
     "output_flag": False,
     "presolve": "off",  # On a few dense rows it costs more than the solve.
     "small_matrix_value": 1e-12,
-    "primal_feasibility_tolerance": 1e-9,
-    "dual_feasibility_tolerance": 1e-9,
+    "primal_feasibility_tolerance": TOLERANCE,
+    "dual_feasibility_tolerance": TOLERANCE,
 }
 
 

@@ -3,27 +3,51 @@
 import mosek
 import numpy as np
 
-from captum_mip._lp.problem import Program, SolverUnavailableError, Vertex
+from captum_mip._lp.problem import TOLERANCE, Program, SolverUnavailableError, Vertex
 
 _LICENCE_CODES = range(1000, 1029)
+_PASSING = (
+    mosek.rescode.err_flexlm,
+    mosek.rescode.err_license_cannot_allocate,
+    mosek.rescode.err_license_cannot_connect,
+    mosek.rescode.err_license_max,
+    mosek.rescode.err_license_moseklm_daemon,
+    mosek.rescode.err_license_server,
+)
+# Rows that span many decades can stall the dual simplex. The others then get through; the
+# interior-point method ends with a basis, too.
+_ATTEMPTS = (
+    mosek.optimizertype.dual_simplex,
+    mosek.optimizertype.primal_simplex,
+    mosek.optimizertype.intpnt,
+)
 
 
 def solve(program: Program) -> Vertex:
     """Solve by the dual simplex, and read the basic solution."""
-    with mosek.Task() as task:
-        _load(task, program)
-        try:
-            task.optimize()
-        except mosek.Error as error:
-            if int(error.errno) in _LICENCE_CODES:
-                raise SolverUnavailableError(str(error)) from error
+    basic = mosek.soltype.bas
+    for optimizer in _ATTEMPTS:
+        with mosek.Task() as task:
+            _load(task, program)
+            task.putintparam(mosek.iparam.optimizer, optimizer)
+            code = _optimize(task)
+            status = task.getsolsta(basic) if task.solutiondef(basic) else mosek.solsta.unknown
+            if status == mosek.solsta.optimal:
+                return Vertex(np.array(task.getxx(basic)), np.array(task.gety(basic)))
+    raise RuntimeError(
+        f"MOSEK ended with status {status} and termination code {code}. If the features differ "
+        "widely in units, give scale; or use solver='highs'."
+    )
+
+
+def _optimize(task: mosek.Task) -> mosek.rescode:
+    try:
+        return task.optimize()
+    except mosek.Error as error:
+        if int(error.errno) not in _LICENCE_CODES:
             raise
-        status = task.getsolsta(mosek.soltype.bas)
-        if status != mosek.solsta.optimal:
-            raise RuntimeError(f"MOSEK ended with status {status}.")
-        return Vertex(
-            np.array(task.getxx(mosek.soltype.bas)), np.array(task.gety(mosek.soltype.bas))
-        )
+        is_absent = error.errno == mosek.rescode.err_missing_license_file
+        raise SolverUnavailableError(str(error), is_absent, error.errno in _PASSING) from error
 
 
 def _load(task: mosek.Task, program: Program) -> None:
@@ -40,4 +64,5 @@ def _load(task: mosek.Task, program: Program) -> None:
         0, n_rows, [mosek.boundkey.up] * n_rows, np.full(n_rows, -np.inf), program.limits
     )
     task.putarowslice(0, n_rows, starts64[:-1], starts64[1:], columns, values)
-    task.putintparam(mosek.iparam.optimizer, mosek.optimizertype.dual_simplex)
+    task.putdouparam(mosek.dparam.basis_tol_x, TOLERANCE)
+    task.putdouparam(mosek.dparam.basis_tol_s, TOLERANCE)

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+# Of primal and dual feasibility, in both solvers and in the reductions.
+TOLERANCE = 1e-9
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -64,3 +67,8 @@ Backend = Callable[[Program], Vertex]
 
 class SolverUnavailableError(RuntimeError):
     """The solver has no package or no usable licence."""
+
+    def __init__(self, message: str, is_absent: bool = False, may_pass: bool = False) -> None:
+        """``is_absent``: it was never set up. ``may_pass``: its licence server is busy or away."""
+        super().__init__(message)
+        self.is_absent, self.may_pass = is_absent, may_pass

@@ -9,7 +9,7 @@ are added, until the solution is optimal for the full problem.
 import numpy as np
 from numpy.typing import NDArray
 
-from captum_mip._lp.problem import Array, Backend, Program, Vertex
+from captum_mip._lp.problem import TOLERANCE, Array, Backend, Program, Vertex
 
 Labels = NDArray[np.intp]
 
@@ -19,7 +19,6 @@ _PLAIN_COLUMNS = 600
 _NEW_ROWS = 24
 # Bundles cut per round, those with the largest duality gap: the same trade.
 _NEW_BUNDLES = 150
-_TOLERANCE = 1e-9
 
 
 def solve_reduced(program: Program, backend: Backend) -> Vertex:
@@ -36,7 +35,7 @@ def solve_reduced(program: Program, backend: Backend) -> Vertex:
         excess = program.matrix @ values - program.limits
         excess[active] = 0
         violated = np.argsort(-excess)[:_NEW_ROWS]
-        violated = violated[excess[violated] > _TOLERANCE]
+        violated = violated[excess[violated] > TOLERANCE]
         finer = _split(labels, 1 - merged.duals @ matrix[:, :-1], values[:-1])
         if not len(violated) and finer.max() == labels.max():
             duals = np.zeros(n_rows)
@@ -69,9 +68,7 @@ def _split(labels: Labels, profit: Array, values: Array) -> Labels:
     Where there is none, every column is at the bound that its profit asks for, so the
     duality gap of the full problem is zero.
     """
-    rises, falls = (
-        np.bincount(labels, weights=side > _TOLERANCE) > 0 for side in (profit, -profit)
-    )
+    rises, falls = (np.bincount(labels, weights=side > TOLERANCE) > 0 for side in (profit, -profit))
     gaps = np.bincount(labels, weights=np.maximum(profit, 0) - profit * values) * (rises & falls)
     cut = np.zeros(len(gaps), dtype=bool)
     cut[np.argsort(-gaps)[:_NEW_BUNDLES]] = True

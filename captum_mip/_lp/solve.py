@@ -7,6 +7,9 @@ import numpy as np
 from captum_mip._lp.problem import Array, Backend, Problem, Program, Solution
 from captum_mip._lp.reduce import solve_reduced
 
+# At a higher price of the slack, in scaled units, no solver could tell the LP from the hard one.
+_HARD_PRICE = 1e12
+
 
 def solve(problem: Problem, backend: Backend) -> Solution:
     """Solve ``problem``. An infeasible hard LP gets the least slack that it needs."""
@@ -35,11 +38,12 @@ def _scaled(problem: Problem, limits: Array, row_units: Array, slack_unit: float
     matrix = np.empty((n_rows, n_widths + 1))
     np.multiply(problem.rows, (problem.delta / row_units)[:, None], out=matrix[:, :-1])
     gains, upper = np.ones(n_widths + 1), np.ones(n_widths + 1)
-    if math.isinf(problem.penalty):
+    price = problem.penalty * slack_unit / problem.delta
+    if price > _HARD_PRICE:
         matrix[:, -1], gains[-1] = 0.0, -1.0
     else:
         matrix[:, -1] = -slack_unit / row_units
-        gains[-1] = -problem.penalty * slack_unit / problem.delta
+        gains[-1] = -price
     upper[-1] = np.inf
     # No row can exceed its number of columns; a larger limit only harms the conditioning.
     scaled_limits = np.minimum(limits / row_units, n_widths + 1.0)

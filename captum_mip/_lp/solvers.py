@@ -6,27 +6,24 @@ from typing import Literal, get_args
 import numpy as np
 
 from captum_mip._lp.problem import Program, SolverUnavailableError, Vertex
+from captum_mip._warn import warn
 
 SolverName = Literal["auto", "mosek", "highs"]
 
-# Remembered for the process, so that "auto" pays for a failed licence check once.
+# Remembered for the process, so that "auto" pays for a lasting failure once.
 _mosek_failed = False
 
 
 class Solver:
-    """A backend chosen by name. It holds no solver object, so it can be pickled."""
+    """The backend of one call. ``name`` is the solver that ran last, or that will be tried."""
 
     def __init__(self, choice: SolverName) -> None:
         if not isinstance(choice, str) or choice not in get_args(SolverName):
             raise ValueError(f"solver must be 'auto', 'mosek' or 'highs'; found {choice!r}.")
         self.choice = choice
-
-    @property
-    def name(self) -> str:
-        """The solver that the next solve will try, which is the one that ran last."""
-        if self.choice == "auto":
-            return "highs" if _mosek_failed else "mosek"
-        return self.choice
+        self.name = (
+            "highs" if choice == "highs" or (choice == "auto" and _mosek_failed) else "mosek"
+        )
 
     def check(self) -> None:
         """Fail before the model runs, and also where no LP is solved, if MOSEK must but cannot."""
@@ -34,19 +31,27 @@ class Solver:
             self(Program(np.ones(1), np.ones((1, 1)), np.ones(1), np.ones(1)))
 
     def __call__(self, program: Program) -> Vertex:
-        global _mosek_failed
         if self.name == "mosek":
             try:
                 return _run("mosek", program)
-            except (ImportError, SolverUnavailableError) as error:
-                if self.choice == "mosek":
-                    raise SolverUnavailableError(
-                        f"solver='mosek' cannot run: {error} MOSEK needs the mosek package and a "
-                        "licence (free for academic use: https://www.mosek.com/license/request/) "
-                        "in ~/mosek/mosek.lic. solver='highs' needs neither."
-                    ) from error
-                _mosek_failed = True
+            except ImportError as error:
+                self._give_up(SolverUnavailableError(str(error), is_absent=True))
+            except SolverUnavailableError as error:
+                self._give_up(error)
         return _run("highs", program)
+
+    def _give_up(self, error: SolverUnavailableError) -> None:
+        global _mosek_failed
+        if self.choice == "mosek":
+            raise SolverUnavailableError(
+                f"solver='mosek' cannot run: {error} MOSEK needs the mosek package and a licence "
+                "(free for academic use: https://www.mosek.com/license/request/) in "
+                "~/mosek/mosek.lic or MOSEKLM_LICENSE_FILE. solver='highs' needs neither."
+            ) from error
+        self.name, _mosek_failed = "highs", not error.may_pass
+        if not error.is_absent:
+            span = "this call" if error.may_pass else "the rest of the process"
+            warn(f"MOSEK's licence failed, so HiGHS runs for {span}: {error}")
 
 
 def _run(name: str, program: Program) -> Vertex:

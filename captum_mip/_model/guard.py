@@ -1,70 +1,73 @@
-"""Run a user's model in evaluation mode, and leave it and torch as they were."""
+"""Run the modules that a model calls in evaluation mode, and put them back afterwards."""
 
-import functools
-import inspect
 import threading
-import warnings
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
-# How many wrappers deep to look for the modules that a forward function uses.
-_DEPTH = 5
-
-_lock = threading.Lock()
-_holders: Counter[tuple[int, str]] = Counter()
+from captum_mip._model.shared import is_held, shared
+from captum_mip._warn import warn
 
 
 @contextmanager
-def evaluating(
-    forward_func: object, extra_args: Sequence[Any], device: torch.device
-) -> Iterator[None]:
-    """Gradients on, training mode off, and the global random state restored afterwards."""
-    roots = _reachable_modules((forward_func, *extra_args), _DEPTH)
-    modules = list({id(module): module for root in roots for module in root.modules()}.values())
-    if active := sorted({_name(module) for module in modules if _is_active(module)}):
-        warnings.warn(
-            f"The model is in training mode, with {', '.join(active)} active. It is explained in "
-            "evaluation mode and then put back; call model.eval() to silence this.",
-            stacklevel=2,
-        )
-    flags: list[tuple[Any, str]] = [(module, "training") for module in modules]
-    if device.type == "cuda" and any(_name(m) in ("RNN", "LSTM", "GRU") for m in modules):
-        # cuDNN refuses the backward pass of a recurrent layer in evaluation mode.
-        flags.append((torch.backends.cudnn, "enabled"))
-    devices = [] if device.type == "cpu" else [device]
-    with (
-        _switched_off(flags),
-        torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"),
-        torch.inference_mode(False),
-        torch.enable_grad(),
-    ):
+def evaluating(forward_func: object) -> Iterator[None]:
+    """Gradients on, and training mode off in every module that this thread runs."""
+    with ExitStack() as stack, torch.inference_mode(False), torch.enable_grad():
+        guard = _Guard(stack)
+        # A bound method, such as model.forward, passes its own module's hooks by.
+        root = getattr(forward_func, "__self__", forward_func)
+        if isinstance(root, nn.Module):
+            guard.hold(root)
+        # Torch warns of any global hook when a compiled module is called.
+        if not hasattr(root, "_orig_mod"):
+            stack.enter_context(register_module_forward_pre_hook(guard.on_call))
         yield
 
 
+class _Guard:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack, self._thread = stack, threading.get_ident()
+        self._seen: dict[int, nn.Module] = {}
+
+    def on_call(self, module: nn.Module, _: object) -> None:
+        if torch.compiler.is_compiling() or id(module) in self._seen:
+            return
+        if threading.get_ident() == self._thread:
+            self.hold(module)
+
+    def hold(self, root: nn.Module) -> None:
+        modules = {id(module): module for module in root.modules()}
+        self._seen.update(modules)
+        if active := sorted({_name(module) for module in modules.values() if _is_active(module)}):
+            warn(
+                f"The model is in training mode, with {', '.join(active)} active. It is explained "
+                "in evaluation mode and then put back; call model.eval() to silence this."
+            )
+        for module in modules.values():
+            self._switch_off(module, "training")
+            # cuDNN refuses the backward pass of a recurrent layer in evaluation mode.
+            if isinstance(module, nn.RNNBase | torch.jit.ScriptModule):
+                weight = getattr(module, "weight_ih_l0", None)
+                if weight is not None and weight.is_cuda:
+                    self._switch_off(torch.backends.cudnn, "enabled")
+
+    def _switch_off(self, owner: Any, name: str) -> None:
+        key = id(owner), name
+        if getattr(owner, name, False) or is_held(key):
+            self._stack.enter_context(shared(key, lambda: _off(owner, name)))
+
+
 @contextmanager
-def _switched_off(flags: Sequence[tuple[Any, str]]) -> Iterator[None]:
-    """Hold flags at False. Of several threads, the last to leave switches them back on."""
-    held = []
+def _off(owner: Any, name: str) -> Iterator[None]:
+    setattr(owner, name, False)
     try:
-        with _lock:
-            for owner, name in flags:
-                if getattr(owner, name, False) or (id(owner), name) in _holders:
-                    held.append((owner, name))
-                    _holders[id(owner), name] += 1
-                    setattr(owner, name, False)
         yield
     finally:
-        with _lock:
-            for owner, name in held:
-                _holders[id(owner), name] -= 1
-                if not _holders[id(owner), name]:
-                    del _holders[id(owner), name]
-                    setattr(owner, name, True)
+        setattr(owner, name, True)
 
 
 def _name(module: nn.Module) -> str:
@@ -78,32 +81,3 @@ def _is_active(module: nn.Module) -> bool:
         return False
     name = _name(module)
     return "BatchNorm" in name or ("Dropout" in name and getattr(module, "p", 1) > 0)
-
-
-def _reachable_modules(value: object, depth: int) -> Iterator[nn.Module]:
-    """The modules in a forward function: itself, or what it closes over or is bound to."""
-    if isinstance(value, nn.Module):
-        yield value
-    elif depth:
-        for part in _parts(value):
-            yield from _reachable_modules(part, depth - 1)
-
-
-def _parts(value: object) -> list[Any]:
-    if isinstance(value, functools.partial):
-        return [value.func, *value.args, *value.keywords.values()]
-    if inspect.ismethod(value):
-        return [value.__self__, value.__func__]
-    if inspect.isfunction(value):
-        parts = [value.__globals__.get(name) for name in value.__code__.co_names]
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # A variable that is not yet assigned.
-                parts.append(cell.cell_contents)
-        return [*parts, *(value.__defaults__ or ())]
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [item for item in items if callable(item)]
-    if inspect.ismodule(value) or inspect.isclass(value):
-        return []
-    call = [type(value).__call__] if callable(value) else []
-    return [*getattr(value, "__dict__", {}).values(), *call]

@@ -1,14 +1,20 @@
 """A forward function on flat points, batched only where that is safe."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map
 
 from captum_mip._region import Layout
+
+OnPoints = Callable[[Tensor, Tensor], Tensor]
+
+
+class NotSplittableError(ValueError):
+    """Points that were sent together did not give what each gives alone."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Model:
     points_per_pass: int = 1
     sample: Tensor = torch.empty(0)
     node: int | None = None
+    _checked: list[bool] = field(default_factory=list, init=False)
 
     def inputs(self, examples: Tensor) -> Tensor:
         """[examples, features]: the inputs themselves."""
@@ -41,28 +48,81 @@ class Model:
 
     def run(self, points: Tensor, examples: Tensor) -> Any:
         """The raw output for [points, features], where point i is near ``examples[i]``."""
-        extra_args, lead = self.extra_args, (self.layout.n_examples,)
-        if self.splittable and extra_args:
-            extra_args = tree_map_only(
-                Tensor,
-                lambda t: t[examples] if t.layout == torch.strided and t.shape[:1] == lead else t,
-                extra_args,
-            )
+        lead = (self.layout.n_examples,) if self.splittable else None
+        # The containers are new in each call, so that a model cannot keep state in them.
+        extra_args = self.extra_args and map_tensors(
+            lambda t: t[examples] if t.layout == torch.strided and t.shape[:1] == lead else t,
+            self.extra_args,
+        )
         return self.forward_func(*self.layout.unflatten(points), *extra_args)
 
-    def map(
-        self, function: Callable[[Tensor, Tensor], Tensor], points: Tensor, examples: Tensor
-    ) -> Tensor:
+    def map(self, function: OnPoints, points: Tensor, examples: Tensor) -> Tensor:
         """[copies, examples, features] to [copies, examples, ...], in a call that is safe.
 
         ``function`` takes what :meth:`run` takes, and returns [points, ...].
         """
+        # Examples keep their order, which a model that packs sorted sequences relies on.
+        flat, near = points.transpose(0, 1).flatten(0, 1), examples.repeat_interleave(len(points))
+        is_new = not self._checked and len(flat) > 1 and not torch.equal(flat, self.inputs(near))
+        call = self._checked_call if is_new else self._call
+        return call(function, flat, near).unflatten(0, (len(examples), len(points))).transpose(0, 1)
+
+    def _call(self, function: OnPoints, points: Tensor, examples: Tensor) -> Tensor:
         if self.splittable or len(examples) == self.layout.n_examples:
-            found = function(points.flatten(0, 1), examples.repeat(len(points)))
-            return found.unflatten(0, points.shape[:2])
+            return function(points, examples)
         batch = torch.arange(self.layout.n_examples)
-        return function(self.inputs(batch).index_put((examples,), points[0]), batch)[None, examples]
+        return function(self.inputs(batch).index_put((examples,), points), batch)[examples]
+
+    def _checked_call(self, function: OnPoints, points: Tensor, examples: Tensor) -> Tensor:
+        """The first pass away from the input, where points that act on each other show it."""
+        self._checked.append(True)
+        # The largest point would not notice a model that divides by the batch's maximum.
+        smallest = int(points.detach().abs().amax(dim=1).argmin())
+        one = slice(smallest, smallest + 1)
+        with torch.no_grad():
+            alone = self._call(function, points[one].detach(), examples[one]).clone()
+        try:
+            found = self._call(function, points, examples)
+        except Exception as error:
+            if not self.splittable:
+                raise
+            raise NotSplittableError from error  # A real fault is raised again by the full batch.
+        if not agree(alone, found[one].detach(), found.detach(), self.sample):
+            raise NotSplittableError(
+                "The rows of inputs are not independent examples: moving one changes the output "
+                "of another. Explain one at a time, or let the model treat each on its own."
+            )
+        return found
 
     def copies_per_pass(self, n_examples: int) -> int:
         """How many points per example fit into one call."""
         return max(1, self.points_per_pass // n_examples) if self.splittable else 1
+
+
+def agree(one: Tensor, other: Tensor, peers: Tensor, output: Tensor, share: float = 2e-3) -> bool:
+    """Whether two results differ by no more than kernels do that round differently.
+
+    That is ``share`` of the spread of their ``peers``, which an offset does not change, and
+    a few roundings of the model's ``output``.
+    """
+    if one.numel() != other.numel():
+        return False
+    one = one.reshape(other.shape)
+    if torch.equal(one, other) or not other.is_floating_point():
+        return torch.equal(one, other)
+    peers, sizes = peers[peers.isfinite()], output[output.isfinite()]
+    spread = float(peers.max() - peers.min()) if len(peers) else 0.0
+    size = max((float(t.abs().max()) for t in (peers, sizes) if len(t)), default=0.0)
+    eps = torch.finfo(output.dtype if output.is_floating_point() else other.dtype).eps
+    return not ((one - other).abs() > share * spread + max(4 * eps, 2e-6) * size).any()
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """Apply ``function`` to the tensors in nested containers, also in a tokenizer's batch."""
+
+    def leaf(value: Any) -> Any:
+        if isinstance(value, Mapping) and any(map(torch.is_tensor, value.values())):
+            return type(value)(tree_map(leaf, dict(value)))  # type: ignore[call-arg]
+        return function(value) if isinstance(value, Tensor) else value
+
+    return tree_map(leaf, tree)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 from torch.overrides import BaseTorchFunctionMode
 
 from captum_mip._checks import describe
@@ -88,6 +89,11 @@ class LayerTap:
         if threading.get_ident() != self._thread:
             return None
         parts = value if isinstance(value, tuple) else (value,)
+        if any(isinstance(part, PackedSequence) for part in (value, *parts)):
+            raise TypeError(
+                "layer must not take or return a PackedSequence, which mixes the examples. Choose "
+                "the layer before the packing, such as the embedding."
+            )
         moves = [isinstance(part, Tensor) and part.is_floating_point() for part in parts]
         if self._replacement is None:
             if not any(moves):

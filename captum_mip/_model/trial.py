@@ -2,23 +2,52 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
-from captum_mip._model.model import Model
+from captum_mip._model.model import Model, agree, map_tensors
+from captum_mip._model.tape import Tape, View
 from captum_mip._region import Layout, Tensors
 
 # Input or output values per pass, by default. Activations outgrow images and sequences a
-# hundredfold, and a CPU gains little from a second photo in the pass; an accelerator gains
+# hundredfold, and a CPU gains little from a fifth photo in the pass; an accelerator gains
 # much, and so does a table. The last limit bounds wide networks on small inputs.
 _VALUES_PER_PASS = 2**21
 _IMAGE_VALUES_PER_CPU_PASS = 2**18
 _POINTS_PER_PASS = 4096
+
+_UNSTEADY = (
+    "Two equal calls of forward_func disagree, so there is no one function to explain. If it "
+    "samples, as a variational layer or functional dropout does, let it use the mean or a fixed "
+    "draw. If it keeps state, such as a key-value cache in additional_forward_args, leave that "
+    "out or copy it within forward_func."
+)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A first call on some ``examples``: the tape of it, and the tensor that it returned."""
+
+    examples: Tensor
+    tape: Tape
+    view: View | None
+    output: Tensor
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: Model, examples: Tensor) -> "Trial":
+        points = model.inputs(examples)
+        with Tape(points).recording() as tape:
+            raw = model.run(points, examples)
+        output = model.find(raw)
+        # A copy, because CUDA graphs overwrite an output in the next pass.
+        return cls(examples, tape, tape.view(output), output.clone())
 
 
 def bind(
@@ -26,41 +55,41 @@ def bind(
     find: Callable[[Any], Tensor],
     inputs: Tensors,
     extra_args: tuple[Any, ...],
-    internal_batch_size: int | None,
-    target: Tensor | None,
-) -> tuple[Model, Tensor | None]:
-    """Find out by trial what an example is, and whether the batch may be split.
+    batch_size: int | None,
+    n_indices: int,
+    may_split: bool,
+) -> tuple[Model, Trial]:
+    """Find out what an example is. Where the whole input is one, ``sample`` is its raw output.
 
-    ``find`` takes the tensor to compare from an output. Returns the model, and ``target`` as
-    indices into one example's output.
+    ``find`` takes the tensor to compare from an output. ``n_indices`` is the length of a
+    target that all examples share.
     """
     # Tensors made under inference_mode cannot be saved for a backward pass.
-    extra_args = tree_map_only(Tensor, lambda t: t.clone() if t.is_inference() else t, extra_args)
+    extra_args = map_tensors(lambda t: t.clone() if t.is_inference() else t, extra_args)
+    n_examples, limit = len(inputs[0]), batch_size or _default_points(inputs)
     whole = Model(forward_func, find, Layout(inputs, whole=True), extra_args)
-    n_examples = len(inputs[0])
     if any(len(tensor) != n_examples for tensor in inputs):
-        return _as_one_example(whole, _full_output(whole), target)
-    model = Model(forward_func, find, Layout(inputs, whole=False), extra_args, splittable=True)
-    limit = internal_batch_size or _default_points(inputs)
-    may_split = _may_split(extra_args, n_examples)
-    n_indices = 1 if target is None or len(target) > 1 else target.shape[1]
-    output = None
-    # Rows are left out of a first call only when nothing suggests a graph.
+        first = Trial.of(whole, torch.arange(1))
+        return _steady(whole, first), first
+    batch = replace(whole, layout=Layout(inputs, whole=False))
+    parts = replace(batch, splittable=True)
+    may_split = may_split and _may_split(extra_args, n_examples)
+    trial: Any = None
+    # Examples are left out of a first call only when nothing suggests a graph.
     if may_split and n_indices == 1 and n_examples > max(2, limit):
-        output = _attempt(model, torch.arange(max(2, min(limit, 8))))
-    if output is None or not _splits(model, output, limit):
-        output = _full_output(whole)
-        if output.shape[:1] != (n_examples,):
-            return _as_one_example(whole, output, target)
-        names_a_node = n_indices > 1 and n_indices == output.dim()
-        if not may_split or names_a_node or not _splits(model, output, limit):
-            model = replace(model, splittable=False, sample=output)
-            if _rows_interact(model):
-                return _as_one_example(whole, output, target)
-            return replace(model, points_per_pass=n_examples), target
-    if internal_batch_size is None:
-        limit = min(limit, _default_points((output,)))
-    return replace(model, points_per_pass=limit, sample=output[:8].clone()), target
+        trial = _attempt(lambda: Trial.of(parts, torch.arange(2)))
+    if trial is None or not _splits(parts, trial):
+        trial = Trial.of(batch, torch.arange(n_examples))
+        names_a_node = 1 < n_indices == trial.output.dim()
+        if not may_split or names_a_node or not _splits(parts, trial):
+            batch = _steady(batch, trial)
+            if trial.output.shape[:1] != (n_examples,) or _interact(batch):
+                return replace(whole, sample=batch.sample), trial
+            return replace(batch, points_per_pass=n_examples), trial
+    parts = _steady(parts, trial)
+    sample = parts.sample if parts.sample.shape[:1] == trial.examples.shape else parts.sample[None]
+    limit = batch_size or min(limit, _default_points((sample,)))
+    return replace(parts, sample=sample, points_per_pass=limit), trial
 
 
 def _default_points(batches: Tensors) -> int:
@@ -70,41 +99,49 @@ def _default_points(batches: Tensors) -> int:
     return max(1, min(_POINTS_PER_PASS, budget // max(1, per_point)))
 
 
-@torch.no_grad()
-def _full_output(whole: Model) -> Tensor:
-    copies = (tensor.clone() for tensor in whole.layout.inputs)
-    return whole.find(whole.forward_func(*copies, *whole.extra_args))
-
-
-@torch.no_grad()
-def _attempt(model: Model, examples: Tensor) -> Tensor | None:
-    """The output for a selection of the examples, or None if the model cannot take one."""
+def _attempt(call: Callable[[], Any]) -> Any:
     try:
-        output = model.find(model.run(model.inputs(examples), examples))
+        return call()
     except Exception:  # A real fault is raised again by the call on the full batch.
         return None
-    return output if len(examples) == 1 or output.shape[:1] == examples.shape else None
 
 
-def _splits(model: Model, output: Tensor, limit: int) -> bool:
-    """Whether the first rows give the same ``output`` in another order and number."""
-    if len(output) == 1 == limit:
-        return True
-    examples = torch.arange(len(output) - 1, 0, -1)[: min(limit, 8)]
-    examples = examples if len(examples) else torch.tensor([0, 0])
-    again, expected = _attempt(model, examples), output[examples].float()
-    if again is None or again.numel() != expected.numel():
-        return False
-    # Kernels round differently for another batch size.
-    rounding = max(2e-3, 4 * torch.finfo(output.dtype).eps if output.is_floating_point() else 0)
-    error = (again.reshape(expected.shape) - expected).abs()
-    return not (error > rounding * expected.abs().max()).any()
+@torch.no_grad()
+def _output(model: Model, examples: Tensor) -> Tensor:
+    return model.find(model.run(model.inputs(examples), examples)).clone()
+
+
+def _steady(model: Model, trial: Trial) -> Model:
+    """Raise unless two equal calls agree. A compiled model may round otherwise on a tape."""
+    last = trial.output
+    for _ in range(2):
+        try:
+            again = _output(model, trial.examples)
+        except Exception as error:
+            raise ValueError(f"{_UNSTEADY} The second call failed: {error}") from error
+        if agree(again, last, last, last, share=1e-4):
+            return replace(model, sample=again)
+        last = again
+    raise ValueError(_UNSTEADY)
+
+
+def _splits(model: Model, trial: Trial) -> bool:
+    """Whether the last example gives alone what it gave in the trial."""
+    output, count = trial.output, len(trial.examples)
+    if output.shape[:1] == (count,):
+        alone = output if count == 1 else _attempt(lambda: _output(model, trial.examples[-1:]))
+        return alone is not None and agree(alone, output[-1:], output, output)
+    # A model may squeeze the batch dimension of a single example away.
+    pair = (
+        _attempt(lambda: _output(model, torch.zeros(2, dtype=torch.long))) if count == 1 else None
+    )
+    return pair is not None and pair.shape == (2, *output.shape)
 
 
 def _may_split(extra_args: tuple[Any, ...], n_examples: int) -> bool:
-    """False for per-example lists, and for what may be row indices, such as a graph's edges.
+    """False for per-example lists, and for what may be indices, such as a graph's edges.
 
-    Trying those on fewer rows could pass by chance, or abort a CUDA context.
+    Trying those on fewer examples could pass by chance, or abort a CUDA context.
     """
 
     def is_per_example(arg: Any) -> bool:
@@ -112,51 +149,33 @@ def _may_split(extra_args: tuple[Any, ...], n_examples: int) -> bool:
         return (is_array or isinstance(arg, list | tuple)) and len(arg) == n_examples
 
     for arg in tree_leaves(dict(enumerate(extra_args)), is_per_example):
-        if is_per_example(arg):
-            return False
         is_index = isinstance(arg, Tensor) and arg.dtype in (torch.int32, torch.int64)
-        if is_index and arg.dim() and len(arg) not in (1, n_examples):
+        if is_per_example(arg) or (is_index and arg.dim() and len(arg) not in (1, n_examples)):
             return False
     return True
 
 
-def _rows_interact(model: Model) -> bool:
-    """Whether an output row depends on another input row. Each pair differs in some bit."""
+def _interact(model: Model) -> bool:
+    """Whether an example's output depends on another's input. Each pair differs in some bit."""
     examples = torch.arange(model.layout.n_examples)
-    generator = torch.Generator().manual_seed(0)
-    for bit in range(math.ceil(math.log2(len(examples)))):
-        for side in (0, 1):
-            chosen = (examples >> bit) % 2 == side
-            x = model.inputs(examples).requires_grad_()
-            output = model.find(model.run(x, examples))[chosen]
-            if not output.requires_grad:
-                return False
-            weights = torch.randn(output.shape, generator=generator).to(output)
-            (gradient,) = torch.autograd.grad(output, x, weights, allow_unused=True)
-            if gradient is not None and (gradient[~chosen].abs() > 0).any():
-                return True
-    return False
+    bits = range(math.ceil(math.log2(len(examples))))
+    halves = ((examples >> bit) % 2 == side for bit in bits for side in (0, 1))
+    tests = (partial(test, model, half) for half in halves for test in (_is_moved, _leaks))
+    return any(map(_attempt, tests))
 
 
-def _as_one_example(
-    whole: Model, output: Tensor, target: Tensor | None
-) -> tuple[Model, Tensor | None]:
-    """Where the output has several rows, the first index of ``target`` picks one."""
-    first = whole.layout.inputs[0]
-    has_rows = output.dim() > 1 or (output.shape == first.shape[:1] and first.dim() > 1)
-    if not has_rows:
-        return replace(whole, sample=output[None]), target
-    names_entry = target is not None and target.shape == (1, output.dim())
-    if len(output) == 1 and not names_entry:
-        return replace(whole, sample=output, node=0), target
-    if target is None or not names_entry or not -len(output) <= target[0, 0] < len(output):
-        raise ValueError(
-            "The rows of inputs are not independent examples with one output row each, so the "
-            "whole input is one example, and target must name one entry of the output of shape "
-            f"{tuple(output.shape)}, such as (node, class). If they are examples, put the batch "
-            "dimension first. Found "
-            f"{target if target is None else target.squeeze().tolist()}."
-        )
-    node = int(target[0, 0])
-    rest = target[:, 1:] if output.dim() > 1 else None
-    return replace(whole, sample=output[node][None], node=node), rest
+@torch.no_grad()
+def _is_moved(model: Model, chosen: Tensor) -> bool:
+    """Whether the ``chosen`` examples' outputs move when the others take new inputs."""
+    examples, sample = torch.arange(len(chosen)), model.sample
+    x = model.inputs(examples)
+    output = model.find(model.run(x.where(chosen[:, None].to(x.device), x.roll(1, 0)), examples))
+    return not agree(output[chosen], sample[chosen], sample, sample)
+
+
+def _leaks(model: Model, chosen: Tensor) -> bool:
+    """Whether a gradient runs from the ``chosen`` examples' outputs to the others' inputs."""
+    x = model.inputs(torch.arange(len(chosen))).requires_grad_()
+    output = model.find(model.run(x, torch.arange(len(x))))[chosen]
+    weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(0)).to(output)
+    return bool(torch.autograd.grad(output, x, weights)[0][~chosen].abs().gt(0).any())

@@ -58,6 +58,12 @@ class Layout:
         count = max(len(part) for part in parts)
         return torch.cat([part.expand(count, -1) for part in parts], dim=1)
 
+    @cached_property
+    def largest(self) -> float:
+        """The largest number that every input can hold."""
+        types = [tensor.dtype for tensor in self.inputs if tensor.is_floating_point()]
+        return min(torch.finfo(dtype).max for dtype in (self.dtype, *types))
+
     def unflatten(self, points: Tensor) -> Tensors:
         """From [points, features], fresh tensors like the inputs, which a model may change."""
         return tuple(

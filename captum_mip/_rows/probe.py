@@ -15,7 +15,7 @@ from captum_mip._rows.question import Margins, Question
 NO_GRADIENT = (
     "No gradient reaches the input: the output of forward_func is cut off from it, as by no_grad, "
     "detach, NumPy or argmax. Return the logits as the model computes them. Of a layer, only the "
-    "tensors that are not nested count, so not an LSTM's (h, c)."
+    "tensors that are not nested count, so not an LSTM's (h, c): take the layer before it."
 )
 _NEAR = " at a point near the input (see noise_std, bounds)"
 
@@ -38,6 +38,11 @@ class Probe:
     def start(cls, question: Question, region: Region) -> "Probe":
         function = Margins(question, region.x, region.examples)
         probe = cls(region, function, function.at_input, function.target)
+        if probe.margins.isposinf().all(dim=1).any() and not probe.margins.isnan().any():
+            raise ValueError(
+                "The model's output is not finite, or rules out every rival, for example "
+                f"{int(region.examples[probe.margins.isposinf().all(dim=1).cpu()][0])}."
+            )
         probe.check(probe.margins[None], "")
         return probe
 

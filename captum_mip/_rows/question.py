@@ -1,21 +1,32 @@
 """A model under a condition: from points to margins."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from captum_mip._model.model import map_tensors
 from captum_mip._model.reading import Reading
+from captum_mip._region import Tensors
 from captum_mip.conditions import Condition, Origin
 
 
 @dataclass(frozen=True)
 class Question:
-    """What one call asks. ``target`` has shape [batch]; None leaves it to the condition."""
+    """What one call asks.
+
+    Attributes:
+        target: [batch]; None leaves it to the condition.
+        clean: Under a ``NoiseTunnel``, the inputs without noise.
+        codes: The features that the model casts to integers, if any.
+    """
 
     reading: Reading
     condition: Condition
     target: Tensor | None
+    clean: Tensors | None = None
+    codes: Tensor | None = None
 
 
 class Margins:
@@ -25,12 +36,16 @@ class Margins:
     def __init__(self, question: Question, x: Tensor, examples: Tensor) -> None:
         self.reading, self.condition = question.reading, question.condition
         self._x, self._first = x, int(examples[0])
-        output = self.reading(x, examples)
+        layout, self._clean = self.reading.model.layout, None
+        output = decisive = self.reading.at_input(x, examples)
+        if question.clean is not None:
+            self._clean = layout.flatten(question.clean, slice(self._first, self._first + len(x)))
+            decisive = self._rerun(self._clean, examples)
         if question.target is None:
-            target = self.condition.default_target(output, examples)
+            target = self.condition.default_target(decisive, examples)
         else:
             target = question.target[examples]
-        self._start = self._last = Origin(output, target.to(x.device), examples)
+        self._start = self._last = Origin(output, decisive, target.to(x.device), examples)
         self.target, self.at_input = self._start.target, self._of(output, self._start)
 
     def __call__(self, points: Tensor, examples: Tensor) -> Tensor:
@@ -44,9 +59,19 @@ class Margins:
     @torch.no_grad()
     def _origin(self, examples: Tensor) -> Origin:
         if not torch.equal(examples, self._last.examples):
-            index, output = examples - self._first, self._start.output
-            # Only of a tensor is it known which part belongs to which example.
-            is_plain = isinstance(output, Tensor) and output.shape[:1] == self._x.shape[:1]
-            output = output[index] if is_plain else self.reading(self._x[index], examples)
-            self._last = Origin(output, self.target[index], examples)
+            index = examples - self._first
+            output = decisive = self._part(self._start.output, self._x, examples)
+            if self._clean is not None:
+                decisive = self._part(self._start.decisive, self._clean, examples)
+            self._last = Origin(output, decisive, self.target[index], examples)
         return self._last
+
+    def _part(self, output: Any, x: Tensor, examples: Tensor) -> Any:
+        """Only of a tensor is it known which part belongs to which example."""
+        index = examples - self._first
+        if isinstance(output, Tensor) and output.shape[:1] == x.shape[:1]:
+            return output[index]
+        return self._rerun(x[index], examples)
+
+    def _rerun(self, points: Tensor, examples: Tensor) -> Any:
+        return map_tensors(torch.clone, self.reading(points, examples))

@@ -41,7 +41,9 @@ def closeness(limits: Tensor) -> Tensor:
     They do not depend on the logits' scale. An infinite limit gets no weight.
     """
     least = limits.amin(dim=-1, keepdim=True)
-    typical = limits.abs().median(dim=-1, keepdim=True).values.nan_to_num(posinf=0)
+    # The median of the finite limits, by sorting: CUDA's own median is not deterministic.
+    middle = limits.isfinite().sum(dim=-1, keepdim=True).clamp_max(limits.shape[-1] - 1) // 2
+    typical = limits.abs().sort().values.gather(-1, middle).nan_to_num(posinf=0)
     offset = least.abs() + _WEIGHT_FLOOR * typical
     offset = torch.where(offset > 0, offset, 1.0)
     return normalize(offset / (limits - least + offset), p=1, dim=-1)

@@ -14,17 +14,23 @@ class Origin:
 
     Attributes:
         output: The output at the point's input.
+        decisive: The output that settles which prediction is meant. It is ``output``, but
+            under a ``NoiseTunnel`` that of the input without noise.
         target: [points], the class or column to explain.
         examples: [points], the place of the point's input in the batch.
     """
 
     output: Any
+    decisive: Any
     target: Tensor
     examples: Tensor
 
 
 class Condition(ABC):
     """A statement about the model's raw output. Pass an instance as ``keep``."""
+
+    # The share of a margin's fall over the region that it may lose on top of its own size.
+    room = 0.0
 
     @abstractmethod
     def margins(self, output: Any, origin: Origin) -> Tensor:

@@ -12,7 +12,8 @@ class _OnValue(ScoreCondition):
     def signs(self, margins: Tensor) -> Tensor:
         return margins.new_tensor([1, -1])
 
-    def value(self, output: Tensor, target: Tensor) -> Tensor:
+    @staticmethod
+    def value(output: Tensor, target: Tensor) -> Tensor:
         """[points, 1] from [points, columns]."""
         return output.gather(1, target[:, None])
 
@@ -29,16 +30,8 @@ class Threshold(_OnValue):
     level: float
 
     def margins(self, output: Tensor, origin: Origin) -> Tensor:
-        above = self.value(origin.output, origin.target) > self.level
+        above = self.value(origin.decisive, origin.target) > self.level
         return _on_side(self.value(output, origin.target) - self.level, above)
-
-
-class Odds(Threshold):
-    """A threshold on the log-odds of one class of a softmax."""
-
-    def value(self, output: Tensor, target: Tensor) -> Tensor:
-        others = output.scatter(1, target[:, None], -torch.inf)
-        return super().value(output, target) - others.logsumexp(dim=1, keepdim=True)
 
 
 class Binary(_OnValue):
@@ -60,3 +53,11 @@ class Tolerance(_OnValue):
     def margins(self, output: Tensor, origin: Origin) -> Tensor:
         drift = self.value(output, origin.target) - self.value(origin.output, origin.target)
         return torch.cat([self.width + drift, self.width - drift], dim=1)
+
+
+@dataclass(frozen=True)
+class Near(Tolerance):
+    """One value that may be a logit or a regression stays near where it is."""
+
+    width: float = 0.0
+    room = 0.25

@@ -154,3 +154,22 @@ def test_it_keeps_captums_contract(wine, capsys):
         mip.attribute_future(wine[1])
     mip.attribute(wine[1][:5], show_progress=True)
     assert "5/5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("size", [None, 1])
+def test_noise_tunnel_explains_the_prediction_of_the_input_without_noise(digits, size):
+    model, x = digits[0], digits[1][:4]
+    tunnel, maps = NoiseTunnel(MaximalInvariantPerturbation(model)), []
+    for target in (None, model(x).argmax(dim=1)):
+        torch.manual_seed(0)
+        maps.append(
+            tunnel.attribute(x, nt_samples=4, nt_samples_batch_size=size, stdevs=3.0, target=target)
+        )
+    assert torch.equal(*maps)
+
+
+def test_bounds_widen_where_captums_noise_leaves_them(cnn):
+    model, x = cnn[0], cnn[1][:2]
+    mip = MaximalInvariantPerturbation(model)
+    assert NoiseTunnel(mip).attribute(x, stdevs=0.1, bounds=(0, 1)).amax((1, 2, 3)).gt(0).all()
+    assert 0 < sensitivity_max(mip.attribute, x, bounds=(0, 1)).max() < 1

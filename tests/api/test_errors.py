@@ -50,8 +50,11 @@ X = seeded(4, 6)
         ({"scale": -1}, "scale must not be negative"),
         ({"scale": np.full(6, np.nan)}, "scale is not finite"),
         ({"bounds": 1}, "bounds must be a pair"),
-        ({"bounds": (0, 1)}, "bounds must contain the inputs"),
-        ({"bounds": (math.nan, 9)}, "bounds must contain the inputs"),
+        ({"bounds": (1, 0)}, "low <= high"),
+        ({"bounds": (math.nan, 9)}, "low <= high"),
+        ({"inputs": X.half(), "delta": 1e5}, "delta must be at most.*float16"),
+        ({"inputs": {"x": X}}, r"tuple\(batch.values\(\)\)"),
+        ({"inputs": X * 1j}, "view_as_real"),
     ],
 )
 def test_a_bad_argument_is_named_before_the_model_runs(arguments, message):
@@ -115,3 +118,12 @@ def test_an_lp_with_too_many_rows_is_refused_before_any_gradient():
     with pytest.raises(ValueError, match="coefficients.*max_rivals"):
         attribute(model, seeded(1, 3, 224, 224), max_rivals=None, smoothing="each")
     assert model.gradients == 0
+
+
+def test_the_remedies_for_dicts_and_complex_inputs_work():
+    batch = {"a": X, "b": 2 * X}
+    maps = attribute(
+        lambda *parts: sum(dict(zip(batch, parts, strict=True)).values()), tuple(batch.values())
+    )
+    assert all(scores.any() for scores in maps)
+    assert attribute(lambda z: torch.view_as_complex(z).abs(), torch.view_as_real(X * 1j + 1)).any()

@@ -101,10 +101,10 @@ def test_an_infeasible_copy_warns_only_if_the_hard_lp_was_asked_for(recwarn):
         return torch.cos(4 * z).sum(dim=1) - 1.9
 
     x, options = torch.full((1, 2), 1e-4), {"smoothing": "each", "noise_std": 1.0}
-    assert explain(wavy, x, **options).slack > 0
+    assert explain(wavy, x, 1, **options).slack > 0
     assert not recwarn.list
     with pytest.warns(UserWarning, match="least slack"):
-        explain(wavy, x, penalty=math.inf, **options)
+        explain(wavy, x, 1, penalty=math.inf, **options)
 
 
 def test_the_search_finds_a_far_rival_that_binds():

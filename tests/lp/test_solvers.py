@@ -117,9 +117,39 @@ def test_a_licence_that_ends_midway_is_paid_for_once(monkeypatch, reports):
     expected = lp.solve(problem, solver).objective
     assert solver.name == "mosek"
     calls = failing(monkeypatch, mosek.rescode.err_license_expired)
-    for _ in range(3):
-        assert lp.solve(problem, solver).objective == pytest.approx(expected)
+    with pytest.warns(UserWarning, match="rest of the process"):
+        for each in (solver, solver, None):
+            assert lp.solve(problem, each or lp.Solver("auto")).objective == pytest.approx(expected)
     assert (len(calls), solver.name) == (1, "highs")
+
+
+def test_a_busy_licence_is_reported_and_tried_again_by_the_next_call(monkeypatch):
+    calls, problem = failing(monkeypatch, mosek.rescode.err_license_max), random_problem(3, 10, 1.0)
+    for solver in (lp.Solver("auto"), lp.Solver("auto")):
+        with pytest.warns(UserWarning, match="HiGHS runs for this call"):
+            lp.solve(problem, solver)
+        lp.solve(problem, solver)
+    assert len(calls) == 2
+
+
+def test_a_stalled_simplex_is_retried_and_its_code_reported(monkeypatch):
+    tried = []
+
+    def optimize(task):
+        tried.append(task.getintparam(mosek.iparam.optimizer))
+        tolerances = mosek.dparam.basis_tol_x, mosek.dparam.basis_tol_s
+        assert [task.getdouparam(name) for name in tolerances] == [1e-9, 1e-9]
+        return mosek.rescode.trm_stall
+
+    monkeypatch.setattr(mosek.Task, "optimize", optimize)
+    with pytest.raises(RuntimeError, match="trm_stall"):
+        lp.solve(random_problem(3, 10, 1.0), lp.Solver("auto"))
+    assert len(set(tried)) == 3
+
+
+def test_a_huge_penalty_is_the_hard_lp(reports):
+    found, hard = (lp.solve(random_problem(3, 10, p), lp.Solver("mosek")) for p in (1e20, math.inf))
+    assert found.objective == pytest.approx(hard.objective)
 
 
 def test_other_mosek_errors_surface(monkeypatch):

@@ -99,7 +99,7 @@ def test_scores_lie_between_zero_and_two_delta(table, penalty):
 
 def test_with_one_row_the_score_is_proportional_to_the_coefficient():
     weights = seeded(12)
-    signed = attribute(lambda z: z @ weights + 50, seeded(1, 12, seed=1), signed=True)[0]
+    signed = attribute(lambda z: z @ weights + 50, seeded(1, 12, seed=1), 1, signed=True)[0]
     assert_same_map(signed / signed.abs().max(), weights / weights.abs().max(), 1e-5)
 
 
@@ -144,7 +144,7 @@ def test_the_seed_sets_the_noise(digits):
 def test_bounds_hold_and_a_feature_at_its_bound_does_not_look_important():
     x = torch.tensor([[0.0, 0.5, 0.5]])
     weights = torch.tensor([1.0, 1.0, 0.0])
-    result = explain(lambda z: z @ weights - 0.25, x, delta=0.5, bounds=(0, 1))
+    result = explain(lambda z: z @ weights - 0.25, x, 1, delta=0.5, bounds=(0, 1))
     torch.testing.assert_close(result.lower, torch.tensor([[0.0, 0.25, 0.0]]))
     torch.testing.assert_close(result.upper, torch.tensor([[0.5, 1.0, 1.0]]))
     assert result.attributions[0].tolist() == [0, 0.5, 0]

@@ -132,7 +132,7 @@ def test_an_interruption_leaves_no_trace(error):
     model, calls = training_model(), []
 
     def forward(z):
-        calls.append(torch.rand(1))
+        calls.append(z)
         if len(calls) > 3:
             raise error
         return model(z)
@@ -237,5 +237,7 @@ def test_a_model_among_the_extra_arguments_is_guarded_too():
 
 
 def test_half_precision_results_stay_finite():
-    found = explain(lambda z: z.float()[:, :1] * 1e-5 + 5, torch.tensor([[1.0, 2.0]]).half())
+    found = explain(
+        lambda z: z.float() * 1e-5 + torch.tensor([5, 0]), torch.tensor([[1.0, 2.0]]).half()
+    )
     assert found.attributions.isfinite().all() and found.lower.isfinite().all()

@@ -19,18 +19,19 @@ def one_logit(cancer):
 
 
 @pytest.mark.parametrize(
-    "finish",
+    "finish, threshold",
     [
-        lambda y: y,
-        lambda y: y[:, None],
-        lambda y: y.squeeze(),
-        torch.sigmoid,
-        lambda y: (100 * y[:, None]).sigmoid(),
+        (lambda y: y, 0),
+        (lambda y: y[:, None], 0),
+        (lambda y: y.squeeze(), 0),
+        (torch.sigmoid, None),
+        (lambda y: (100 * y[:, None]).sigmoid(), None),
     ],
 )
-def test_one_logit_or_probability_gives_the_two_class_answer(one_logit, finish):
+def test_one_logit_or_probability_gives_the_two_class_answer(one_logit, finish, threshold):
     logit, x, expected = one_logit
-    found = explain(lambda z: finish(logit(z)), x, internal_batch_size=5)
+    mip = MaximalInvariantPerturbation(lambda z: finish(logit(z)), threshold=threshold)
+    found = mip.explain(x, internal_batch_size=5)
     assert_same_map(found.attributions, expected.attributions)
     assert_same_map(found.lower, expected.lower)
 
@@ -38,7 +39,8 @@ def test_one_logit_or_probability_gives_the_two_class_answer(one_logit, finish):
 def test_the_target_of_a_flat_output_is_a_class_and_of_a_column_the_column(one_logit):
     logit, x, expected = one_logit
     assert torch.equal(explain(logit, x, expected.target).target, expected.target)
-    assert_same_map(attribute(lambda z: logit(z)[:, None], x, 0), expected.attributions)
+    mip = MaximalInvariantPerturbation(lambda z: logit(z)[:, None], threshold=0)
+    assert_same_map(mip.attribute(x, 0), expected.attributions)
     with pytest.raises(ValueError, match="target must lie within"):
         attribute(lambda z: logit(z)[:, None], x, 1)
 
@@ -160,6 +162,11 @@ def test_a_threshold_on_a_stretched_sigmoid_is_in_the_outputs_units():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_saturated_row_whose_logits_cannot_be_caught_is_named():
+def test_the_logits_are_caught_within_torchscript():
+    x = torch.tensor([[1.0, 0.5, 0], [200, 3, 2]])
+    assert_same_map(attribute(torch.jit.script(nn.Softmax(1)), x), attribute(lambda z: z, x))
+
+
+def test_a_saturated_example_whose_logits_cannot_be_caught_is_named():
     with pytest.raises(ValueError, match="all 0 or 1 for example 1"):
-        attribute(torch.jit.script(nn.Softmax(1)), torch.tensor([[1.0, 0, 0], [200, 0, 0]]))
+        attribute(lambda z: z.sigmoid_(), torch.tensor([[1.0, 0, 0], [200, -200, 200]]))
