@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from captum_mip._checks import describe, flag, whole_number
-
-# Patches along each side by default: fewer give steadier maps, more show finer parts.
-_PATCHES_PER_SIDE = 14
+from captum_mip._region.patches import PATCHES_PER_SIDE, patch_ids
 
 
 def patch_mask(
@@ -42,16 +40,14 @@ def patch_mask(
         )
     sides = images.shape[2:] or images.shape[1:]
     channels = images.shape[1] if flag("per_channel", per_channel) and images.dim() > 2 else 1
-    ids = torch.arange(channels, device=images.device)
-    for side, count in zip(sides, _counts(sides, size), strict=True):
-        ids = ids[..., None] * count + torch.arange(side, device=images.device) * count // side
+    ids = patch_ids(sides, _counts(sides, size), torch.arange(channels, device=images.device))
     return ids.expand(1, *images.shape[1:]).contiguous()
 
 
 def _counts(sides: Sequence[int], size: int | Sequence[int] | None) -> list[int]:
     """How many patches lie along each side."""
     if size is None:
-        return [min(side, _PATCHES_PER_SIDE) for side in sides]
+        return [min(side, PATCHES_PER_SIDE) for side in sides]
     sizes = size if isinstance(size, Sequence) else [size] * len(sides)
     if len(sizes) != len(sides):
         raise ValueError(f"size must be one number or {len(sides)}, one per side; found {size!r}.")

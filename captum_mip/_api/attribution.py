@@ -8,6 +8,7 @@ from captum.log import log_usage
 from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
+from captum_mip._api.baselines import check_baselines
 from captum_mip._api.call import run
 from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation, Inputs
@@ -24,9 +25,9 @@ from captum_mip._model.guard import evaluating
 class MaximalInvariantPerturbation(Explainer, Attribution):
     """Explains a prediction by the largest box around the input in which it stays the same.
 
-    The box x − u ≤ z ≤ x + v, with 0 ≤ u, v ≤ δ, maximises Σ(u + v) while every linearised
-    margin f_c − f_j stays non-negative (Hara et al., arXiv 1806.07004). A feature's score,
-    2δ − (u + v), is what it is not allowed to move.
+    A box x − u ≤ z ≤ x + v is as large as a linear program can make it while every margin
+    f_c − f_j stays non-negative (Hara et al., arXiv 1806.07004). What the box has to hold
+    still is what matters.
 
     Args:
         forward_func: The model, or any differentiable function of the inputs.
@@ -75,10 +76,10 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         inputs: Inputs,
         target: Target = None,
         feature_mask: PerFeature | None = None,
-        n_samples: int = 9,
+        n_samples: int | None = None,
         **options: Unpack[Options],
     ) -> Inputs:
-        """The scores, in [0, 2δ] and shaped like ``inputs``: ``explain(...).attributions``.
+        """The scores, shaped like ``inputs``: in [0, 1], or with ``delta`` or ``penalty`` [0, 2δ].
 
         Args:
             inputs: A floating-point tensor, or a tuple of them, with one example per row.
@@ -86,9 +87,10 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
                 predicted class. With ``threshold`` or ``tolerance`` it picks a column.
             feature_mask: Group ids that broadcast to the inputs. The members of a group
                 share their widths and their score. For images, use ``patch_mask(inputs)``.
-            n_samples: The number of noisy copies; 0 turns smoothing off.
+            n_samples: The number of points on the path, 16 by default, each of which costs a
+                gradient. For the linearised box, the number of noisy copies, 9 by default.
         """
-        return cast(Inputs, self._run(inputs, target, feature_mask, n_samples, options, None))
+        return cast(Inputs, self._run(inputs, options, target, feature_mask, n_samples, None))
 
     @log_usage()
     @with_options
@@ -97,7 +99,7 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         inputs: Inputs,
         target: Target = None,
         feature_mask: PerFeature | None = None,
-        n_samples: int = 9,
+        n_samples: int | None = None,
         refine: bool = False,
         **options: Unpack[Options],
     ) -> Explanation[Inputs]:
@@ -107,12 +109,11 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
             refine: Search the box for class changes on the real model, and reshape it until
                 the search fails. The scores stay the same.
         """
-        return self._run(inputs, target, feature_mask, n_samples, options, flag("refine", refine))
+        return self._run(inputs, options, target, feature_mask, n_samples, flag("refine", refine))
 
-    def _run(self, inputs: object, *arguments: Any) -> Any:
-        tensors = check_inputs(inputs)
-        subject = Subject(
-            self.forward_func, tensors, isinstance(inputs, tuple), clean_inputs(tensors)
-        )
+    def _run(self, inputs: object, options: Options, *arguments: Any) -> Any:
+        tensors, is_tuple = check_inputs(inputs), isinstance(inputs, tuple)
+        baselines = check_baselines(tensors, is_tuple, options)
+        subject = Subject(self.forward_func, tensors, is_tuple, baselines, clean_inputs(tensors))
         with evaluating(self.forward_func):
-            return run(self, subject, *arguments)
+            return run(self, subject, options, *arguments)

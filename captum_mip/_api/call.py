@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,15 +17,14 @@ from captum_mip._api.features import Features, check_codes
 from captum_mip._api.options import Options, check_options
 from captum_mip._api.question import Subject, ask
 from captum_mip._api.targets import Target
-from captum_mip._api.units import warn_of_mixed_units
 from captum_mip._boxes.box import Box
 from captum_mip._boxes.linearised import Linearised
-from captum_mip._boxes.plan import Settings
+from captum_mip._boxes.plan import Settings, most_rows
 from captum_mip._boxes.tested import Refinement
 from captum_mip._checks import flag
-from captum_mip._maps.graded import graded_losses
-from captum_mip._maps.scores import scores
-from captum_mip._region import Layout, Tensors
+from captum_mip._maps.paper import paper_scores
+from captum_mip._maps.path import path_points, path_scores
+from captum_mip._region import Groups, Layout, Tensors
 from captum_mip._rows.probe import Probe
 from captum_mip._rows.question import Question
 from captum_mip._warn import warn
@@ -37,16 +36,16 @@ _VALUES_PER_BLOCK = 2**24
 def run(
     explainer: Explainer,
     subject: Subject,
+    options: Options,
     target: Target,
     feature_mask: object,
-    n_samples: int,
-    options: Options,
+    n_samples: int | None,
     refine: bool | None,
 ) -> Any:
     """Check a call and run it: ``attribute`` if ``refine`` is None, and otherwise ``explain``."""
     settings, solver = check_options(n_samples, options), lp.Solver(explainer._solver)
     shown = flag("show_progress", options.get("show_progress", False))
-    features = Features.checked(subject.inputs, feature_mask, options)
+    features = Features.checked(subject.inputs, feature_mask, options, subject.baselines)
     for tensor in subject.inputs:
         if settings.delta is not None and 2 * settings.delta > torch.finfo(tensor.dtype).max:
             raise ValueError(
@@ -56,8 +55,7 @@ def run(
     solver.check()
 
     def answer(question: Question) -> Any:
-        is_plain = not hasattr(explainer, "layer")
-        call = Call(question, features, settings, solver, shown, subject.is_tuple, is_plain)
+        call = Call(question, features, settings, solver, shown, subject.is_tuple, subject.cells)
         return call.attribute() if refine is None else call.explain(refine)
 
     return ask(
@@ -75,26 +73,34 @@ class Call:
     solver: lp.Solver
     show_progress: bool
     is_tuple: bool
-    may_mix_units: bool
+    cells: Tensors | None
 
     @property
     def layout(self) -> Layout:
         return self.question.reading.model.layout
 
     def attribute(self) -> Any:
-        """The scores alone. The graded map needs no box, so none is solved for it."""
+        """The scores alone."""
         result = _Result(self.layout)
-        for state in self._states(refine=False):
-            count = 0 if self.settings.penalty is None else len(state.probe.margins)
-            boxes = [state.box(index, self.solver)[1] for index in range(count)]
-            result.put(self._scores(state, boxes))
+        for probe in self._probes(refine=False):
+            if self.settings.penalty is None:
+                result.put(self._path_scores(probe, self.settings))
+            else:
+                state = Linearised.of(probe, self.settings)
+                boxes = [state.box(index, self.solver)[1] for index in range(len(probe.margins))]
+                result.put(_paper_scores(state, boxes))
         return self._shaped(result.tensors)
 
     def explain(self, refine: bool) -> Explanation[Any]:
         """The scores and the boxes."""
+        for_map, for_box = self.settings, self.settings
+        if isinstance(cap := self.settings.max_rivals, int) and self.settings.penalty is None:
+            for_map = replace(self.settings, max_rivals=min(path_points(for_map), cap // 2))
+            for_box = replace(self.settings, max_rivals=cap - path_points(for_map))
         results: dict[str, _Result] = defaultdict(lambda: _Result(self.layout))
         targets, facts = [], []
-        for state in self._states(refine):
+        for start in self._probes(refine):
+            state = Linearised.of(start, for_box)
             probe, solved, boxes = state.probe, [], []
             for index in range(len(probe.margins)):
                 rows, box = state.box(index, self.solver)
@@ -104,7 +110,10 @@ class Call:
                     box = Refinement(one, self.solver, self.settings.seed).run(rows)
                     results["counterexample"].put(box.counterexample)
                 boxes.append(box)
-            results["attributions"].put(self._scores(state, solved))
+            if for_map.penalty is None and for_map.max_rivals != 0:
+                results["attributions"].put(self._path_scores(start, for_map))
+            else:
+                results["attributions"].put(_paper_scores(state, solved))
             lower, upper = probe.region.corners(torch.cat([box.widths for box in boxes]))
             results["lower"].put(lower.clamp_min(-self.layout.largest))
             results["upper"].put(upper.clamp_max(self.layout.largest))
@@ -131,27 +140,21 @@ class Call:
             counterexample_class=torch.tensor(classes, device=device) if refine else None,
         )
 
-    def _states(self, refine: bool) -> Iterator[Linearised]:
-        model, settings = self.question.reading.model, self.settings
+    def _probes(self, refine: bool) -> Iterator[Probe]:
+        model = self.question.reading.model
         size = model.points_per_pass
         if model.splittable:
-            n_rows = (settings.n_samples + 1) * model.sample[0].numel()
-            cap = (
-                2 * settings.n_samples + 22
-                if settings.max_rivals == "auto"
-                else settings.max_rivals
+            per_example = (
+                2 * sum(self.layout.sizes) * most_rows(self.settings, model.sample[0].numel())
             )
-            n_rows = min(n_rows, cap or n_rows)
-            size = max(1, min(size, _VALUES_PER_BLOCK // int(2 * sum(self.layout.sizes) * n_rows)))
+            size = max(1, min(size, _VALUES_PER_BLOCK // per_example))
         hidden = not self.show_progress
         with tqdm(total=self.layout.n_examples, unit="example", disable=hidden) as progress:
             for region in self.features.regions(self.layout, size):
                 check_codes(region, self.question.codes)
-                state = Linearised.of(Probe.start(self.question, region), settings)
-                if self.may_mix_units and region.scale is None and not region.examples[0]:
-                    warn_of_mixed_units(self.layout, region.x, state.gradient)
-                self._check_target(state.probe, refine)
-                yield state
+                probe = Probe.start(self.question, region)
+                self._check_target(probe, refine)
+                yield probe
                 progress.update(len(region.x))
 
     def _check_target(self, probe: Probe, refine: bool) -> None:
@@ -167,18 +170,22 @@ class Call:
         if len(behind) and not self.question.clean and self.settings.penalty in (None, math.inf):
             warn(
                 "target is not the predicted class for some examples, so no box keeps it. The "
-                "scores rank what would lose it further, and explain() reports the slack."
+                "scores rank what supports it, and explain() reports the slack."
             )
 
-    def _scores(self, state: Linearised, boxes: list[Box]) -> Tensor:
-        if self.settings.penalty is None:
-            losses = graded_losses(state)
-        else:
-            losses = state.probe.region.delta - torch.cat([box.widths for box in boxes])
-        return scores(state.probe, losses, state.rows, self.settings.signed)
+    def _path_scores(self, probe: Probe, settings: Settings) -> Tensor:
+        if self.cells is not None and self.features.masks is None:
+            groups = Groups.from_mask(self.layout.flatten(self.cells, slice(1), torch.int64))
+            probe = replace(probe, region=replace(probe.region, groups=groups))
+        return path_scores(probe, settings, self.solver)
 
     def _shaped(self, tensors: Tensors) -> Any:
         return tensors if self.is_tuple else tensors[0]
+
+
+def _paper_scores(state: Linearised, boxes: list[Box]) -> Tensor:
+    losses = state.probe.region.delta - torch.cat([box.widths for box in boxes])
+    return paper_scores(state.probe, losses, state.rows, state.settings.signed)
 
 
 class _Result:

@@ -136,21 +136,27 @@ def check_mask(feature_mask: object, inputs: Tensors) -> Tensors | None:
 
 @dataclass(frozen=True)
 class Features:
-    """The checked per-feature options, one tensor per input."""
+    """The checked per-feature options, one tensor per input.
+
+    ``baselines`` have a further dimension in front, of references.
+    """
 
     masks: Tensors | None = None
     scales: Tensors | None = None
     bounds: tuple[Tensors, Tensors] | None = None
+    baselines: Tensors | None = None
 
     @classmethod
-    def checked(cls, inputs: Tensors, feature_mask: object, options: Options) -> "Features":
+    def checked(
+        cls, inputs: Tensors, feature_mask: object, options: Options, baselines: Tensors | None
+    ) -> "Features":
         masks = check_mask(feature_mask, inputs)
         if masks is None:
             check_size(sum(tensor[0].numel() for tensor in inputs))
         for tensor in inputs:
             require_finite("The input", tensor)
         scales = check_scale(options.get("scale"), inputs)
-        return cls(masks, scales, check_bounds(options.get("bounds"), inputs))
+        return cls(masks, scales, check_bounds(options.get("bounds"), inputs), baselines)
 
     def regions(self, layout: Layout, size: int) -> Iterator[Region]:
         """The batch in blocks of at most ``size`` examples."""
@@ -166,4 +172,17 @@ class Features:
             assert x is not None
             if low is not None and high is not None:
                 low, high = low.minimum(x), high.maximum(x)
-            yield Region(torch.arange(some.start, some.stop), x, groups, scale, low, high)
+            baselines = None if self.baselines is None else _flat(self.baselines, layout, some)
+            examples = torch.arange(some.start, some.stop)
+            yield Region(examples, x, groups, layout.shapes, scale, low, high, baselines)
+
+
+def _flat(baselines: Tensors, layout: Layout, examples: slice) -> Tensor:
+    """[examples, references, features], with one example where the batch shares them."""
+    parts = []
+    for part, like in zip(baselines, layout.inputs, strict=True):
+        part = part.expand(-1, *like.shape)[:, None] if layout.whole else part
+        part = part if part.shape[1] == 1 else part[:, examples]
+        parts.append(part.reshape(*part.shape[:2], -1).to(layout.dtype).to(layout.device))
+    lead = [max(part.shape[dim] for part in parts) for dim in (0, 1)]
+    return torch.cat([part.expand(*lead, -1) for part in parts], dim=2).transpose(0, 1)

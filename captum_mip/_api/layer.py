@@ -1,6 +1,7 @@
 """Captum's door: the attribution class over a layer's activations."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
+from captum_mip._api.baselines import check_baselines
 from captum_mip._api.call import run
 from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation
@@ -19,10 +21,15 @@ from captum_mip._api.options import Options, PerFeature, extra_args
 from captum_mip._api.question import Subject
 from captum_mip._api.targets import Target
 from captum_mip._api.tunnel import clean_inputs
-from captum_mip._checks import describe, flag
+from captum_mip._checks import describe, flag, require_finite
 from captum_mip._model.guard import evaluating
 from captum_mip._model.tap import LayerTap
 from captum_mip._region import Tensors
+
+# Without any of these, token ids head for id 0.
+_COURSE = ("baselines", "scale", "delta", "penalty")
+# Each reference costs a pass up to the layer.
+_MOST_REFERENCES = 16
 
 
 class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
@@ -72,7 +79,7 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         inputs: Tensor | Tensors,
         target: Target = None,
         feature_mask: PerFeature | None = None,
-        n_samples: int = 9,
+        n_samples: int | None = None,
         *,
         attribute_to_layer_input: bool = False,
         **options: Unpack[Options],
@@ -94,7 +101,7 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         inputs: Tensor | Tensors,
         target: Target = None,
         feature_mask: PerFeature | None = None,
-        n_samples: int = 9,
+        n_samples: int | None = None,
         refine: bool = False,
         *,
         attribute_to_layer_input: bool = False,
@@ -112,12 +119,16 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         at_input: bool,
         target: Target,
         feature_mask: object,
-        n_samples: int,
+        n_samples: int | None,
         options: Options,
         refine: bool | None,
     ) -> Any:
         extra = extra_args(options)
         tensors = check_inputs(inputs, allow_integers=True)
+        baselines = check_baselines(tensors, isinstance(inputs, tuple), options)
+        has_ids = not all(tensor.is_floating_point() for tensor in tensors)
+        if has_ids and all(options.get(name) is None for name in _COURSE):
+            baselines = tuple(torch.zeros_like(tensor[None, :1]) for tensor in tensors)
         tap = LayerTap(self.forward_func, self.layer, flag("attribute_to_layer_input", at_input))
         with evaluating(self.forward_func), tap.attached():
             activations = check_inputs(tap.read(*tensors, *extra))
@@ -129,6 +140,35 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
                 )
             clean = clean_inputs(tensors)
             clean = clean and tap.read(*clean, *extra)
-            subject = Subject(tap.forward, activations, len(activations) > 1, clean)
+            ends = baselines and _activations_at(tap, baselines, tensors, extra)
+            cells = tuple(_tokens(activations, self.layer)) if has_ids and ends else None
+            subject = Subject(tap.forward, activations, len(activations) > 1, ends, clean, cells)
             passed: Options = {**options, "additional_forward_args": (*tensors, *extra)}
-            return run(self, subject, target, feature_mask, n_samples, passed, refine)
+            return run(self, subject, passed, target, feature_mask, n_samples, refine)
+
+
+def _activations_at(
+    tap: LayerTap, baselines: Tensors, inputs: Tensors, extra: tuple[Any, ...]
+) -> Tensors:
+    """[references, examples, ...]: each reference is read beside each example's own arguments."""
+    found = [
+        tap.read(
+            *(b.to(like).expand_as(like) for b, like in zip(each, inputs, strict=True)), *extra
+        )
+        for each in zip(*(part[:_MOST_REFERENCES] for part in baselines), strict=True)
+    ]
+    ends = tuple(torch.stack(each) for each in zip(*found, strict=True))
+    for part in ends:
+        require_finite("The layer's value at the baselines", part.transpose(0, 1))
+    return ends
+
+
+def _tokens(activations: Tensors, layer: nn.Module) -> Iterator[Tensor]:
+    """A mask that makes each token's vector one group: only its sum says what the token does."""
+    count = 0
+    for part in activations:
+        is_vectors = part.dim() == 3 or isinstance(layer, nn.Embedding | nn.EmbeddingBag)
+        shape = (1, *part.shape[1:-1], 1 if is_vectors else part.shape[-1])[-part.dim() :]
+        ids = count + torch.arange(math.prod(shape)).view(shape)
+        count += ids.numel()
+        yield ids.expand(1, *part.shape[1:])

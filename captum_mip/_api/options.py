@@ -1,5 +1,6 @@
 """The keyword-only options of ``attribute`` and ``explain``, and their checks."""
 
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike
@@ -20,35 +21,42 @@ class Options(TypedDict, total=False):
             tuple, as in Captum.
         internal_batch_size: The most points to send through the model at once. By default
             it is chosen from the size of an example, so that memory stays bounded.
+        baselines: What the features are replaced by: a number, a tensor that broadcasts, a
+            tuple with one per input, or a set of reference rows as in ``GradientShap``. The map
+            then ranks what must stay when the rest goes there. By default, images and signals
+            head for neutral fills made from the example, tables for zero and token ids for id
+            0; with ``scale``, ``delta`` or ``penalty``, the map is that of the region around
+            the input. Ranges ignore baselines.
         rival: A class, or one for each example. Only the margin against it is kept: why
             this class and not that one.
         show_progress: Show a progress bar over the examples. Default: ``False``.
-        delta: δ, the most that a feature may move each way. By default it is a tenth of
-            the example's range, or three times the largest uniform box if that is more.
+        delta: δ, the most that a feature may move each way. The default for ranges is a tenth
+            of the example's range, or three times the largest uniform box if that is more.
         scale: Per-feature units, broadcast like ``feature_mask``: feature i moves by
-            ``scale[i]`` times its group's width. ``delta``, the noise and the scores are
-            then in these units. Zero freezes a feature, which then scores zero.
+            ``scale[i]`` times its group's width. ``delta`` and the noise are then in these
+            units. Zero freezes a feature, which then scores zero.
         bounds: ``(low, high)``, the valid range of the features, which the box never
             leaves. Each is a number, a tensor, a tuple with one per input, or ``None``. An
             input that lies outside widens them.
         penalty: λ, the price of the slack. A number gives exactly the paper's score, and
-            ``math.inf`` the hard LP. The default, ``None``, gives the graded map and the
-            hard box.
-        noise_std: The standard deviation of the noisy copies. By default it is a tenth
-            of the example's range, and at most 0.6 standard deviations of its values.
-        smoothing: ``"mean"`` (default) averages each gradient over the input and its
-            copies. ``"each"`` gives every copy its own rows, as the paper does.
+            ``math.inf`` the hard LP. The default, ``None``, gives the path's map.
+        noise_std: The standard deviation of the noise on the linearised box's copies, and on
+            the path's points in an image or a signal. The default follows the example's range.
+        smoothing: For the linearised box: ``"mean"`` (default) averages each gradient over the
+            input and its copies. ``"each"`` gives every copy its own rows, as the paper does.
         seed: Seeds the noise, which is the same for every example. Default: 0.
-        max_rivals: The most gradients to take for one example, counted over all points.
-            ``None`` means every rival at every point. The default, ``"auto"``, takes 20
-            for the map and 10 more for the box, and covers up to 20 rivals at the input.
-        signed: Return v − u in place of 2δ − (u + v): positive where raising the feature
-            supports the class or, with a single output value, raises it.
-            Default: ``False``.
+        max_rivals: The most gradients to take for one example's map and linearised box.
+            ``None`` means every rival at every copy. The default, ``"auto"``, covers up to 20
+            rivals at the input, and searches among more.
+        signed: With ``baselines`` or token ids, scores are positive where the feature's value
+            supports the prediction against its baseline. Otherwise they are a slope: positive
+            where raising the feature supports the class or, with a single output value, raises
+            it. Default: ``False``.
     """
 
     additional_forward_args: Any
     internal_batch_size: int | None
+    baselines: PerFeature | Callable[..., PerFeature] | None
     rival: Target
     show_progress: bool
     delta: float | None
@@ -64,10 +72,8 @@ class Options(TypedDict, total=False):
 
 # Arguments of Captum's other methods: why each has no meaning here, and what to use.
 _FOREIGN = {
-    "baselines": "the box is grown around the input itself. Leave it out; delta, scale and "
-    "bounds say how far features may move",
-    "n_steps": "there is no path to integrate along. n_samples and max_rivals set the cost",
-    "method": "there is no path to integrate along. Leave it out",
+    "n_steps": "nothing is integrated. n_samples sets the number of points",
+    "method": "nothing is integrated. Leave it out",
     "abs": "scores are non-negative. Use signed=True for what abs=False gives",
     "return_convergence_delta": "scores do not sum to a change in output. explain() reports "
     "slack and exact instead",
@@ -77,7 +83,7 @@ _FOREIGN = {
 }
 
 
-def check_options(n_samples: int, options: Options) -> Settings:
+def check_options(n_samples: int | None, options: Options) -> Settings:
     """Check the options and fill in their defaults."""
     _refuse_unknown(options)
     smoothing = options.get("smoothing", "mean")
@@ -91,7 +97,7 @@ def check_options(n_samples: int, options: Options) -> Settings:
         raise ValueError(f"noise_std must not be negative; found {noise_std}.")
     delta, penalty = options.get("delta"), options.get("penalty")
     return Settings(
-        n_samples=whole_number("n_samples", n_samples, least=0),
+        n_samples=None if n_samples is None else whole_number("n_samples", n_samples, least=0),
         delta=None if delta is None else positive_number("delta", delta),
         penalty=None if penalty is None else positive_number("penalty", penalty, True),
         noise_std=noise_std,

@@ -28,13 +28,17 @@ class Subject:
     """A function, and the tensors around which boxes are built.
 
     Attributes:
+        baselines: What the map heads for, each of shape [references, 1 or examples, ...].
         clean: Under a ``NoiseTunnel``, those tensors without noise.
+        cells: The mask of a map for which none is given.
     """
 
     forward_func: Callable[..., Any]
     inputs: Tensors
     is_tuple: bool = False
+    baselines: Tensors | None = None
     clean: Tensors | None = None
+    cells: Tensors | None = None
 
 
 def ask(

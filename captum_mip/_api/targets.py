@@ -37,8 +37,7 @@ def _wrong_type(name: str, target: object) -> TypeError:
     return TypeError(
         f"{name} must be None, an integer, a tuple of integers, or one of either per example; "
         f"found {describe(target)}. If this is baselines, which IntegratedGradients takes in "
-        "second position: the box is grown around the input itself, so leave it out, and pass "
-        "target by name."
+        "second position: pass baselines and target by name."
     )
 
 

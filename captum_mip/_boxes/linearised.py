@@ -6,7 +6,6 @@ from functools import partial
 from itertools import chain, islice
 
 import torch
-from torch import Tensor
 
 from captum_mip import _lp as lp
 from captum_mip._boxes.box import Box, solve_box
@@ -26,15 +25,11 @@ _TANGENTS_FOR_DELTA = 21
 
 @dataclass(frozen=True)
 class Linearised:
-    """A block with its δ, and the rows that need no LP to choose them.
-
-    ``gradient``, of shape [examples, features], is that of the first row.
-    """
+    """A block with its δ, and the rows that need no LP to choose them."""
 
     probe: Probe
     copies: Copies
     rows: list[Row]
-    gradient: Tensor
     settings: Settings
     plan: Plan
 
@@ -64,7 +59,7 @@ class Linearised:
         if room := probe.function.condition.room:
             for row in rows:
                 row.limit.add_(room * (row.coefficients * region.delta).sum(dim=1))
-        return cls(replace(probe, region=region), copies, rows, first[0].gradient, settings, plan)
+        return cls(replace(probe, region=region), copies, rows, settings, plan)
 
     def box(self, index: int, backend: lp.Solver) -> tuple[list[Row], Box]:
         """One example's rows, with those that the search adds, and their box."""

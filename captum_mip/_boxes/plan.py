@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# The paper's number of noisy copies.
+_COPIES = 9
 # Up to this many rivals, each gets its own row at the input.
 _FEW_RIVALS = 20
-# Gradients that the default budget leaves for the search, after the map's own.
+# Gradients that the default budget leaves for the search, at least.
 _SEARCH_GRADIENTS = 10
 # Rivals found by the search are smoothed only if the budget pays for this many.
 _SMOOTHED_RIVALS = 8
@@ -18,7 +20,7 @@ MAX_COEFFICIENTS = 2**27
 class Settings:
     """The checked options that shape a box or a map. Each is described in ``Options``."""
 
-    n_samples: int
+    n_samples: int | None
     delta: float | None
     penalty: float | None
     noise_std: float | None
@@ -36,7 +38,6 @@ class Plan:
         n_points: The input and its copies.
         everywhere: Rivals taken at every point: all of them, or none but their pooled margin.
         at_input: Rivals taken at the input, beside the pooled margin.
-        second_round: Further copies, for the graded map alone.
         searched: Rivals that the search may add.
         search_points: The points over which each of those is averaged.
     """
@@ -44,14 +45,14 @@ class Plan:
     n_points: int
     everywhere: int
     at_input: int
-    second_round: int
     searched: int
     search_points: int
 
 
 def make_plan(settings: Settings, n_rivals: int) -> Plan:
     """Spend ``max_rivals`` on the points first, and then on single rivals."""
-    n_points = 1 if settings.noise_std == 0 else settings.n_samples + 1
+    n_copies = _COPIES if settings.n_samples is None else settings.n_samples
+    n_points = 1 if settings.noise_std == 0 else n_copies + 1
     budget = settings.max_rivals
     if budget == "auto":
         budget = n_points + max(_FEW_RIVALS, n_points + _SEARCH_GRADIENTS)
@@ -64,13 +65,17 @@ def make_plan(settings: Settings, n_rivals: int) -> Plan:
     left = budget - n_points * (everywhere or 1)
     at_input = n_rivals if not everywhere and n_rivals <= min(left, _FEW_RIVALS) else 0
     left -= at_input
-    # With a few rivals, the passes of a second round go to the rivals' own rows.
-    graded = settings.penalty is None and averaged and not 1 < n_rivals <= _FEW_RIVALS
-    second_round = n_points if graded and 1 < n_points <= left else 0
-    left -= second_round
     search_points = n_points if averaged and left >= _SMOOTHED_RIVALS * n_points else 1
     searched = 0 if everywhere or (at_input and averaged) else left // search_points
-    return Plan(n_points, everywhere, at_input, second_round, searched, search_points)
+    if settings.max_rivals == "auto" and settings.penalty is None:
+        searched = min(searched, _SEARCH_GRADIENTS)
+    return Plan(n_points, everywhere, at_input, searched, search_points)
+
+
+def most_rows(settings: Settings, n_outputs: int) -> int:
+    """No example has more rows than this."""
+    plan = make_plan(settings, n_outputs)
+    return plan.n_points * max(plan.everywhere, 1) + plan.at_input + plan.searched
 
 
 def check_size(n_groups: int, n_rows: int = 1) -> None:

@@ -16,10 +16,10 @@ from captum_mip._model.tape import Tape, View
 from captum_mip._region import Layout, Tensors
 
 # Input or output values per pass, by default. Activations outgrow images and sequences a
-# hundredfold, and a CPU gains little from a fifth photo in the pass; an accelerator gains
+# hundredfold, and a CPU gains little from a fourth photo in the pass; an accelerator gains
 # much, and so does a table. The last limit bounds wide networks on small inputs.
 _VALUES_PER_PASS = 2**21
-_IMAGE_VALUES_PER_CPU_PASS = 2**18
+_IMAGE_VALUES_PER_CPU_PASS = 2**19
 _POINTS_PER_PASS = 4096
 
 _UNSTEADY = (

@@ -26,12 +26,14 @@ class Groups:
         return Groups(self.ids[index], self.count)
 
     def sum(self, values: Tensor) -> Tensor:
-        """[examples, features] to [examples, groups]."""
+        """[..., examples, features] to [..., examples, groups]."""
         if self.ids is None:
             return values
-        sums = values.new_zeros(len(values), self.count)
-        return sums.scatter_add_(1, self.ids.expand_as(values), values)
+        sums = values.new_zeros(*values.shape[:-1], self.count)
+        return sums.scatter_add_(-1, self.ids.expand_as(values), values)
 
     def spread(self, values: Tensor) -> Tensor:
-        """[examples, groups] to [examples, features]: each member gets its group's value."""
-        return values if self.ids is None else values.gather(1, self.ids.expand(len(values), -1))
+        """[..., examples, groups] to [..., examples, features]: members get their group's value."""
+        if self.ids is None:
+            return values
+        return values.gather(-1, self.ids.expand(*values.shape[:-1], -1))

@@ -29,6 +29,16 @@ class Layout:
         """The features that each input gives an example."""
         return [tensor.numel() // self.n_examples for tensor in self.inputs]
 
+    @property
+    def shapes(self) -> tuple[torch.Size, ...]:
+        """Of one example in each input. The nodes of a graph are a table, and no signal."""
+        return tuple(
+            torch.Size([part.numel()])
+            if self.whole and part.dim() < 3
+            else part.shape[not self.whole or len(part) == 1 :]
+            for part in self.inputs
+        )
+
     @cached_property
     def dtype(self) -> torch.dtype:
         """Of flat points. Half precision is too coarse to sum gradients in."""

@@ -1,5 +1,6 @@
 """A block of examples: what may move, in which groups, and how far."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -16,17 +17,21 @@ class Region:
     Attributes:
         examples: [examples], their places in the batch, on the CPU.
         x: [examples, features], the input.
+        shapes: Of one example in each input.
         scale: [examples, features], each feature's unit; zero freezes it.
         low: [examples, features], with ``high`` the valid range.
+        baselines: [examples, references, features], what the map heads for.
         delta: [examples, 1], the widest side δ, in units of ``scale``.
     """
 
     examples: Tensor
     x: Tensor
     groups: Groups
+    shapes: tuple[torch.Size, ...]
     scale: Tensor | None = None
     low: Tensor | None = None
     high: Tensor | None = None
+    baselines: Tensor | None = None
     delta: Tensor = torch.ones(1, 1)
 
     def take(self, index: slice | Tensor) -> "Region":
@@ -34,6 +39,22 @@ class Region:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         own = {k: v[index] for k, v in values.items() if isinstance(v, Tensor) and len(v) > 1}
         return replace(self, groups=self.groups.take(index), **own)
+
+    @property
+    def is_table(self) -> bool:
+        return all(len(shape) < 2 for shape in self.shapes)
+
+    def parts(self, values: Tensor) -> list[Tensor]:
+        """[..., features] to one tensor [..., *shape] for each input."""
+        pieces = zip(values.split([s.numel() for s in self.shapes], -1), self.shapes, strict=True)
+        return [piece.reshape(*values.shape[:-1], *shape) for piece, shape in pieces]
+
+    def joined(self, parts: Sequence[Tensor]) -> Tensor:
+        """The inverse of :meth:`parts`. A part may broadcast to its shape."""
+        lead = parts[0].shape[: parts[0].dim() - len(self.shapes[0])]
+        pieces = zip(parts, self.shapes, strict=True)
+        flat = [part.expand(*lead, *shape).reshape(*lead, -1) for part, shape in pieces]
+        return flat[0] if len(flat) == 1 else torch.cat(flat, dim=-1)
 
     def scaled(self, values: Tensor) -> Tensor:
         """``values``, of shape [..., examples, features], times each feature's unit."""

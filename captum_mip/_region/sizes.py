@@ -12,28 +12,34 @@ _NOISE_SHARE = 0.1
 # set the range of embeddings and sparse inputs, and a tenth of it would drown the rest.
 _NOISE_DEVIATIONS = 0.6
 # With a unit per feature, x / scale holds offsets that are no spread: a year over its
-# standard deviation is in the hundreds. The range is then cut off here.
-_WIDEST_SCALED_RANGE = 10.0
+# standard deviation is in the hundreds. A table then gets this range, and other inputs no more.
+_SCALED_RANGE = 3.0
 
 
 def value_range(region: Region) -> Tensor:
     """[examples, 1]: the spread of each example's movable features, in units of scale."""
+    if region.scale is not None and region.is_table:
+        return torch.full_like(region.x[:, :1], _SCALED_RANGE)
     low, high = _extremes(_in_units(region))
     # A constant example has only its size to go by, and an all-zero one not even that.
     spread = torch.where(high > low, high - low, high.abs())
     spread = torch.where((spread > 0) & spread.isfinite(), spread, 1.0)
-    if region.scale is None:
-        return spread
-    finest, coarsest = _extremes(region.scale.where(region.scale > 0, torch.nan))
-    return torch.where(finest < coarsest, spread.clamp_max(_WIDEST_SCALED_RANGE), spread)
+    return spread if region.scale is None else spread.clamp_max(_SCALED_RANGE)
+
+
+def default_reach(region: Region) -> Tensor:
+    """[examples, 1]: the δ of a map. With ``scale`` it is one unit, or less for small values."""
+    return default_noise(region) if region.scale is None else value_range(region) / _SCALED_RANGE
 
 
 def default_noise(region: Region) -> Tensor:
     """[examples, 1]: the standard deviation of the copies, in units of scale."""
+    std = _NOISE_SHARE * value_range(region)
+    if region.scale is not None and region.is_table:
+        return std
     values = _in_units(region)
     centred = values - values.nanmean(dim=1, keepdim=True)
     deviation = centred.square().nanmean(dim=1, keepdim=True).sqrt()
-    std = _NOISE_SHARE * value_range(region)
     # A constant example's deviation is only rounding.
     return torch.where(deviation > 1e-3 * std, std.minimum(_NOISE_DEVIATIONS * deviation), std)
 

@@ -39,13 +39,21 @@ class Row:
         )
 
 
+def coefficients(gradient: Tensor, region: Region) -> Tensor:
+    """Equations (3.4) and (3.7): the worst corner gives Σh⁻ for u and Σh⁺ for v.
+
+    From [..., examples, features] to [..., examples, 2 groups].
+    """
+    up = gradient.clamp_min(0)
+    sides = (up - gradient) * region.reach[0], up * region.reach[1]
+    return torch.cat([region.groups.sum(side) for side in sides], dim=-1)
+
+
 def make_row(tangent: Tangent, region: Region, keep_corner: bool = False) -> Row:
-    """Equations (3.4) and (3.7): the worst corner gives Σh⁻ for u and Σh⁺ for v."""
-    up = tangent.gradient.clamp_min(0)
-    sides = (up - tangent.gradient) * region.reach[0], up * region.reach[1]
-    coefficients = torch.cat([region.groups.sum(side) for side in sides], dim=1)
     rising = tangent.gradient > 0 if keep_corner else None
-    return Row(coefficients, tangent.limit, tangent.rival, tangent.point, rising)
+    return Row(
+        coefficients(tangent.gradient, region), tangent.limit, tangent.rival, tangent.point, rising
+    )
 
 
 def make_rows(
@@ -58,10 +66,11 @@ def make_rows(
     limits = region.x.new_empty(count, len(region.x))
     matrix = region.x.new_empty(*limits.shape, 2 * region.groups.count)
     rows = []
-    for tangent, coefficients, limit in zip(tangents, matrix, limits, strict=True):
+    for tangent, place, limit in zip(tangents, matrix, limits, strict=True):
         row = make_row(tangent, region, keep_corner)
-        coefficients.copy_(row.coefficients)
-        rows.append(replace(row, coefficients=coefficients, limit=limit.copy_(row.limit)))
+        rows.append(
+            replace(row, coefficients=place.copy_(row.coefficients), limit=limit.copy_(row.limit))
+        )
     return rows
 
 

@@ -69,7 +69,7 @@ def test_results_are_like_the_inputs(cnn):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_it_runs_where_gradients_are_off(digits, mode):
     model, x = digits[0], digits[1][:3]
-    expected = explain(model, x, None, torch.arange(64) // 2, bounds=(-99, 99))
+    expected = explain(model, x, None, torch.arange(64) // 2, scale=1, bounds=(-99, 99))
     with mode():
         found = explain(
             lambda z, gain: model(z * gain),
@@ -172,4 +172,8 @@ def test_bounds_widen_where_captums_noise_leaves_them(cnn):
     model, x = cnn[0], cnn[1][:2]
     mip = MaximalInvariantPerturbation(model)
     assert NoiseTunnel(mip).attribute(x, stdevs=0.1, bounds=(0, 1)).amax((1, 2, 3)).gt(0).all()
-    assert 0 < sensitivity_max(mip.attribute, x, bounds=(0, 1)).max() < 1
+    assert (
+        0
+        < sensitivity_max(mip.attribute, x, target=model(x).argmax(dim=1), bounds=(0, 1)).max()
+        < 0.5
+    )

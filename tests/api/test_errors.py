@@ -25,7 +25,11 @@ X = seeded(4, 6)
         ({"target": 0.0}, "baselines"),
         ({"target": "cat"}, "target must be"),
         ({"target": True}, "target must be"),
-        ({"baselines": X}, "baselines has no meaning"),
+        ({"baselines": X, "penalty": 1}, "baselines and penalty"),
+        ({"baselines": X[:, :5]}, "baselines of shape"),
+        ({"baselines": (X, X)}, "baselines must have one entry per input"),
+        ({"baselines": math.nan}, "baselines is not finite"),
+        ({"baselines": "black"}, "baselines must hold numbers"),
         ({"n_steps": 50}, "n_steps has no meaning.*n_samples"),
         ({"abs": False}, "signed=True"),
         ({"return_convergence_delta": True}, "slack"),
@@ -116,7 +120,7 @@ def test_what_is_not_finite_is_named_with_its_example(model, what):
 def test_an_lp_with_too_many_rows_is_refused_before_any_gradient():
     model = Recorder(lambda z: z.flatten(1)[:, :1000])
     with pytest.raises(ValueError, match="coefficients.*max_rivals"):
-        attribute(model, seeded(1, 3, 224, 224), max_rivals=None, smoothing="each")
+        attribute(model, seeded(1, 3, 224, 224), max_rivals=None, smoothing="each", penalty=1.0)
     assert model.gradients == 0
 
 

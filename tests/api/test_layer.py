@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from captum_mip import LayerMaximalInvariantPerturbation
-from tests.helpers import assert_same_map, explain
+from tests.helpers import assert_same_map, explain, seeded
 from tests.networks import fit
 
 
@@ -106,3 +106,21 @@ def test_activations_without_the_batch_first_are_named():
         LayerMaximalInvariantPerturbation(lambda z: gru(z)[1][-1], gru).attribute(
             torch.ones(2, 5, 3)
         )
+
+
+def test_a_tokens_signed_score_is_for_or_against_the_prediction(tagger):
+    model, ids = tagger[0], torch.tensor([[1, 5, 7, 0]])
+    mip = LayerMaximalInvariantPerturbation(model, model.embedding)
+    options = {"additional_forward_args": ids > 0, "signed": True}
+    assert mip.attribute(ids, 0, baselines=4, **options)[0, 0].tolist() == [1] * 8
+    with pytest.warns(UserWarning, match="not the predicted class"):
+        assert mip.attribute(ids, 1, baselines=4, **options)[0, 0].max() < -0.9
+    assert torch.equal(mip.attribute(ids, **options), mip.attribute(ids, baselines=0, **options))
+
+
+@pytest.mark.parametrize("baselines", [0.5, seeded(3, 64), seeded(5, 64)])
+def test_a_layers_baselines_are_inputs_of_the_model(digits, baselines):
+    model, x = digits[0], digits[1][:3]
+    found = LayerMaximalInvariantPerturbation(model, model[0]).attribute(x, baselines=baselines)
+    ends = model[0](torch.zeros(1, 64) + baselines).detach()
+    assert_same_map(found, explain(model[1:], model[0](x).detach(), baselines=ends).attributions)

@@ -127,10 +127,3 @@ def test_max_rivals_caps_the_gradients(many_classes, budget, options):
     recorder = Recorder(many_classes[0])
     explain(recorder, many_classes[1][:1], max_rivals=budget, **options)
     assert 0 < recorder.gradients <= budget
-
-
-@pytest.mark.parametrize("n_classes", [2, 3, 4, 10, 21, 22, 300])
-def test_the_default_map_costs_the_gradients_that_the_manual_lists(n_classes):
-    recorder = Recorder(lambda z: z @ seeded(6, n_classes))
-    attribute(recorder, seeded(1, 6, seed=1))
-    assert recorder.gradients == {4: 30, 10: 19, 21: 30}.get(n_classes, 20)

@@ -30,10 +30,10 @@ def test_the_internal_batch_size_does_not_change_the_map(table, size):
 
 
 @pytest.mark.parametrize("factor", [1e-4, 255.0])
-def test_rescaling_the_input_rescales_the_map(table, factor):
+def test_rescaling_the_input_leaves_the_map_unchanged(table, factor):
     model, x = table
-    found = attribute(lambda z: model(z / factor), x * factor, scale=1)
-    assert_same_map(found / factor, attribute(model, x))
+    found = attribute(lambda z: model(z / factor), x * factor)
+    assert_same_map(found, attribute(model, x))
 
 
 def test_scale_undoes_the_units_of_each_feature(table):
@@ -85,7 +85,7 @@ def test_unfrozen_members_share_a_score_and_frozen_ones_stay_put(table):
 
 
 def test_no_two_groups_tie(table):
-    for scores in attribute(*table, None, pairs(table[1])):
+    for scores in attribute(table[0], table[1] + 0.01, None, pairs(table[1])):
         assert len(scores.unique()) == len(pairs(table[1]).unique())
 
 

@@ -2,16 +2,14 @@
 
 import copy
 import gc
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from sklearn.datasets import load_wine
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from captum_mip import MaximalInvariantPerturbation, patch_mask
+from captum_mip import patch_mask
 from tests.helpers import Recorder, assert_same_map, attribute, explain, seeded
 from tests.networks import Reader, fit
 
@@ -204,19 +202,6 @@ def test_a_volume_is_explained_in_cubes():
     x = seeded(1, 2, 8, 8, 8)
     scores = attribute(lambda z: z[:, :, :4, :4, 4:].sum((1, 2, 3, 4)), x, None, patch_mask(x, 4))
     assert (scores[..., :4, :4, 4:] > 0).all() and (scores > 0).sum() == 2 * 4**3
-
-
-def test_a_table_in_raw_units_asks_for_scale(wine):
-    raw = torch.tensor(load_wine().data).float()
-    mean, std = raw.mean(dim=0), raw.std(dim=0)
-    mip = MaximalInvariantPerturbation(lambda z: wine[0]((z - mean) / std))
-    for rows in (raw, raw[:1], raw[100:101]):
-        with pytest.warns(UserWarning, match="scale=X.std"):
-            mip.attribute(rows)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        scaled, standard = mip.attribute(raw, scale=std), attribute(wine[0], (raw - mean) / std)
-    assert torch.cosine_similarity(scaled, standard).min() > 0.95
 
 
 def test_repeated_calls_leave_no_tensors_behind(many_classes):

@@ -49,7 +49,7 @@ def test_classes_of_a_squeezed_example_stay_classes(wine):
 
 @pytest.mark.parametrize("offset", [0.0, 1000.0])
 @pytest.mark.parametrize("cut", [torch.clone, torch.detach])
-@pytest.mark.parametrize("x", [seeded(4, 3), torch.ones(4, 3)], ids=["distinct", "equal"])
+@pytest.mark.parametrize("x", [seeded(4, 3), seeded(1, 3).repeat(4, 1)], ids=["distinct", "equal"])
 def test_examples_that_act_on_each_other_are_noticed(offset, cut, x):
     with pytest.raises(ValueError, match="not independent examples"):
         attribute(lambda z: z - cut(z.mean(dim=0)) + offset + torch.arange(3) / 2, x)

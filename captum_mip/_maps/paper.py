@@ -1,4 +1,4 @@
-"""What a box denies each group, as scores."""
+"""The paper's score: what one box denies each group."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from captum_mip._rows.probe import Probe
 from captum_mip._rows.rows import Row
 
 
-def scores(probe: Probe, losses: Tensor, rows: Sequence[Row], signed: bool) -> Tensor:
+def paper_scores(probe: Probe, losses: Tensor, rows: Sequence[Row], signed: bool) -> Tensor:
     """[examples, features] from (δ − u, δ − v): the paper's 2δ − (u + v), or else v − u."""
     down, up = losses.chunk(2, dim=1)
     if not signed:

@@ -1,0 +1,225 @@
+"""The default map: a path of LPs, each with rows taken where the last one's box reaches.
+
+A step frees the groups that the rows so far find cheapest, goes to that box on the real
+model, and adds the gradients there to the rows. Where the condition held, the next box is
+larger, and otherwise smaller, so the path follows the edge of the largest box. A group's
+score is its price: how long it stays held as the box grows.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from captum_mip import _lp as lp
+from captum_mip._boxes.loop import loop
+from captum_mip._boxes.plan import Settings
+from captum_mip._maps.courses import Around, Course, Towards
+from captum_mip._maps.prices import binding, freedom
+from captum_mip._region.sizes import default_reach
+from captum_mip._rows.probe import Graph, Probe
+from captum_mip._rows.tangents import closeness
+
+# Points by default. The rest of a third of IntegratedGradients' time goes to the trial calls.
+DEFAULT_POINTS = 16
+# The share of the groups that the first box frees, and the most that a whole path changes it.
+_FIRST_SHARE = 0.6
+_TRAVEL = 0.65
+# Margins are weighed in this share of their spread: less follows the nearest rival alone.
+_TEMPERATURE = 0.6
+# This many of the nearest rivals are dealt out in turn to two halves, which share the rest.
+_DEALT = 64
+# How far a row's limit follows its margin: the row of a broken margin binds.
+_PULL = 0.3
+# Points in a step. Fewer follow the edge more closely; more make better use of a pass, which
+# counts most where the model is small.
+_ROUGH_STEP, _PLAIN_STEP, _TABLE_STEP = 2, 4, 8
+
+
+def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
+    """[examples, features]."""
+    region, n_points = probe.region, path_points(settings)
+    settings = replace(settings, n_samples=0 if settings.n_samples == 0 else n_points)
+    if region.baselines is not None:
+        return _Path(probe, Towards(region, settings), settings, backend).scores()
+    if region.scale is not None or settings.delta is not None or settings.signed:
+        return _around(probe, settings, backend)
+    # An example that its fills would not move gets the region around it.
+    parts = [
+        part.flatten(1) if part.dim() > 1 else part[:, None] for part in region.parts(region.x)
+    ]
+    is_still = (
+        torch.stack(
+            [
+                (part == (part[:, :1] if len(shape) > 1 else 0)).all(dim=1)
+                for part, shape in zip(parts, region.shapes, strict=True)
+            ]
+        )
+        .all(dim=0)
+        .cpu()
+    )
+    if not is_still.any():
+        if region.is_table:
+            region = replace(region, baselines=torch.zeros_like(region.x[:1, None]))
+        return _Path(probe, Towards(region, settings), settings, backend).scores()
+    scores = torch.empty_like(region.x)
+    scores[is_still] = _around(probe.take(is_still), settings, backend)
+    if not is_still.all():
+        scores[~is_still] = path_scores(probe.take(~is_still), settings, backend)
+    return scores
+
+
+def path_points(settings: Settings) -> int:
+    """The points of a path, each of which costs one gradient."""
+    count = DEFAULT_POINTS if settings.n_samples is None else max(settings.n_samples, 1)
+    return min(count, settings.max_rivals) if isinstance(settings.max_rivals, int) else count
+
+
+def _around(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
+    region = probe.region
+    if settings.delta is None:
+        delta = default_reach(region)
+    else:
+        delta = torch.full_like(region.x[:, :1], settings.delta)
+    course = Around(replace(region, delta=delta), settings)
+    return _Path(probe, course, settings, backend).scores()
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The running rows, one of each kind, after ``count`` points.
+
+    Attributes:
+        totals: [kinds, examples, columns], summed over each kind's points.
+        signed: [kinds, examples, groups], likewise.
+        leads: [kinds, examples], how well the margin held at each kind's last point, in (−1, 1).
+        share: [examples, 1], of the groups that the next box frees.
+    """
+
+    count: int
+    totals: Tensor
+    signed: Tensor
+    leads: Tensor
+    share: Tensor
+
+
+class _Path:
+    def __init__(
+        self, probe: Probe, course: Course, settings: Settings, backend: lp.Solver
+    ) -> None:
+        self._probe, self._course, self._signed = probe, course, settings.signed
+        self._n_points = path_points(settings)
+        # On a table a solver would take far longer than the model, so the rows are merged.
+        self._backend = None if probe.region.is_table else backend
+        per_step = (
+            _ROUGH_STEP
+            if course.is_rough
+            else _TABLE_STEP
+            if probe.region.is_table
+            else _PLAIN_STEP
+        )
+        self._per_step = max(1, min(per_step, (self._n_points + 1) // 2))
+        self._halves, nearest = _halves(probe.margins)
+        self._kinds = min(len(nearest) * course.kinds, self._n_points)
+        weights = closeness(nearest.T).T[torch.arange(self._kinds) % len(nearest)]
+        self._duals = torch.full_like(weights, 1 / self._kinds) if course.is_rough else weights
+        live = probe.margins.isfinite()
+        values, count = probe.margins.where(live, 0), live.sum(dim=1, keepdim=True) + 1
+        mean = values.sum(dim=1, keepdim=True) / count
+        # Of the scores: those of the rivals, and the target's own, whose margin is zero.
+        self._spread = (((values - mean) * live).square().sum(1, keepdim=True) + mean**2) / count
+        self._room: Tensor | float = 0.0
+
+    def scores(self) -> Tensor:
+        rows, (prices, weights) = loop(self._step(None, None), self._solve, self._next)
+        if self._signed:
+            prices = (self._means(rows.signed, rows.count) * weights).sum(dim=0)
+        return self._course.scores(prices, self._signed)
+
+    def _means(self, totals: Tensor, count: int) -> Tensor:
+        kinds = min(self._kinds, count)
+        counts = totals.new_tensor([len(range(kind, count, self._kinds)) for kind in range(kinds)])
+        return totals[:kinds] / counts[:, None, None]
+
+    def _solve(self, rows: _Rows) -> tuple[Tensor, Tensor]:
+        """The columns' prices, and the rows' weights: their duals, averaged along the path."""
+        means = self._means(rows.totals, rows.count)
+        if self._course.is_rough:
+            mean = rows.totals.sum(dim=0) / rows.count
+            means = mean.lerp(means, self._course.distinct)
+        costs, kinds = self._course.costs(means), len(means)
+        if self._backend is not None:
+            free = freedom((costs * self._duals[:kinds, :, None]).sum(dim=0), rows.share)
+            limits = (costs * free).sum(dim=2) * (1 + _PULL * rows.leads[:kinds])
+            self._duals[:kinds] += (
+                binding(costs, limits, self._backend) * self._per_step / self._n_points
+            )
+        weights = self._duals[:kinds, :, None]
+        return (costs * weights).sum(dim=0), weights
+
+    def _next(self, rows: _Rows, answer: tuple[Tensor, Tensor]) -> _Rows | None:
+        return None if rows.count == self._n_points else self._step(rows, answer[0])
+
+    def _step(self, rows: _Rows | None, prices: Tensor | None) -> _Rows:
+        start = 0 if rows is None else rows.count
+        numbers = range(start, min(start + self._per_step, self._n_points))
+        free = None if rows is None or prices is None else freedom(prices, rows.share)
+        points, moves = self._course.points(numbers, free)
+        gradients, leads, signs = self._measure(points, numbers, rows is None)
+        new, signed = self._course.rows(gradients, moves, numbers)
+        if rows is None:
+            blank = [each.new_zeros(self._kinds, *each.shape[1:]) for each in (new, signed, leads)]
+            rows = _Rows(0, *blank, torch.full_like(leads[0, :, None], _FIRST_SHARE))
+            share = rows.share
+        else:
+            stride = _TRAVEL * len(numbers) / max(self._n_points - self._per_step, 12)
+            share = (rows.share + stride * leads.mean(dim=0)[:, None]).clamp(0.1, 0.97)
+        for number, row, score, lead, sign in zip(numbers, new, signed, leads, signs, strict=True):
+            rows.totals[number % self._kinds] += row
+            rows.leads[number % self._kinds] = lead
+            if self._signed:
+                rows.signed[number % self._kinds] += score * sign
+        return replace(rows, count=numbers.stop, share=share)
+
+    def _measure(self, points: Tensor, numbers: range, is_first: bool) -> list[Tensor]:
+        """At each point: its half's gradient, how well the margins hold, and a score's sign."""
+        probe, found = self._probe, []
+        least = probe.margins.amin(dim=1, keepdim=True)
+        for run in probe.passes(range(len(points))):
+            graph = Graph(probe, points[run[0] : run[-1] + 1])
+            lowest = graph.margins.amin(dim=2, keepdim=True)
+            # A single margin has no spread but its own movement.
+            scale = _TEMPERATURE * (self._spread + (lowest - least).square() / 9).sqrt()
+            scale = scale.where(scale > 0, 1)
+            own = graph.margins + self._halves[[numbers[i] % len(self._halves) for i in run]]
+            weights = (-own / scale).softmax(dim=2).nan_to_num()
+            signs = self._signs(weights) if self._signed else lowest
+            found.append((graph.gradient(weights), lowest, scale, signs))
+            del graph  # Free its activations before the next pass.
+        gradients, lowest, scale, signs = (torch.cat(each) for each in zip(*found, strict=True))
+        if is_first:
+            self._room = probe.function.condition.room * (least - lowest).amax(dim=0)
+        return [gradients, ((lowest + self._room) / scale).tanh()[..., 0], signs]
+
+    def _signs(self, weights: Tensor) -> Tensor:
+        """Against baselines a score supports the margin, unless a value is held on both sides."""
+        probe = self._probe
+        signs = probe.function.condition.signs(probe.margins)
+        turned = (weights * signs).sum(dim=2, keepdim=True)
+        if isinstance(self._course, Around):
+            return turned
+        return turned.where(probe.margins.isfinite().all(dim=1, keepdim=True), 1)
+
+
+def _halves(margins: Tensor) -> tuple[Tensor, Tensor]:
+    """[halves, examples, rivals], infinite outside each half, and its nearest margin.
+
+    Rivals that pull a feature in opposite directions would cancel in one pooled gradient.
+    """
+    nearest, order = margins.topk(min(_DEALT, margins.shape[1]), largest=False)
+    if nearest.shape[1] < 2 or not nearest[:, 1].isfinite().any():
+        return torch.zeros_like(margins)[None], nearest.T[:1]
+    halves = [
+        torch.zeros_like(margins).scatter_(1, order[:, 1 - h :: 2], torch.inf) for h in (0, 1)
+    ]
+    return torch.stack(halves), nearest.T[:2]
