@@ -174,11 +174,14 @@ class Towards(Course):
         if region.scale is not None:
             unsigned = unsigned * (region.scale > 0)
         self._touched += unsigned.sum(dim=0)
-        plain, (smooth, size) = smoothing.unit(signed), smoothing.smoothed(region, signed, unsigned)
         if self._detail is not None:
-            self._detail += plain.sum(dim=0)
-        support = region.groups.sum(plain.lerp(smooth, self._rough))
-        return support + self._rough * region.groups.sum(size), support
+            self._detail += smoothing.unit(signed).sum(dim=0)
+        plain, smooth, size = (
+            smoothing.unit(region.groups.sum(part))
+            for part in (signed, *smoothing.smoothed(region, signed, unsigned))
+        )
+        support = plain.lerp(smooth, self._rough)
+        return support + self._rough * size, support
 
     def _bias(self, numbers: range) -> Tensor | float:
         """What the few references that the points head for miss of the mean of them all."""

@@ -5,6 +5,7 @@ The size of the gradient, which is steady, is added as a second part.
 """
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -35,21 +36,11 @@ def unit(values: Tensor) -> Tensor:
     return values / size.where(size > 0, 1)
 
 
-def smoothed(region: Region, signed: Tensor, unsigned: Tensor) -> tuple[Tensor, Tensor]:
-    """Both parts, of shape [points, examples, features], smoothed and of mean size one."""
-    parts = ((signed, _SIGNED_BLUR), (unsigned, _UNSIGNED_BLUR))
-    one, other = (
-        unit(
-            region.joined(
-                [
-                    _smoothed(part, width, len(shape))
-                    for part, shape in zip(region.parts(values), region.shapes, strict=True)
-                ]
-            )
-        )
-        for values, width in parts
-    )
-    return one, other
+def smoothed(region: Region, signed: Tensor, unsigned: Tensor) -> Iterator[Tensor]:
+    """Both parts, of shape [points, examples, features], smoothed within each image."""
+    for values, width in ((signed, _SIGNED_BLUR), (unsigned, _UNSIGNED_BLUR)):
+        parts = zip(region.parts(values), region.shapes, strict=True)
+        yield region.joined([_smoothed(part, width, len(shape)) for part, shape in parts])
 
 
 def _smoothed(values: Tensor, width: float, n_dims: int) -> Tensor:
