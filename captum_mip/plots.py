@@ -52,7 +52,7 @@ def plot_ranges(
     if ax is None:
         _, ax = plt.subplots(figsize=(7.5, 1.4 + 0.3 * len(shown)), layout="constrained")
     rows = range(len(shown))
-    hatch = None if explanation.refined else "///"
+    hatch = "///" if table.guarantee == "linearised" else None
     ax.barh(rows, right - left, 0.6, left, color="#9ecae1", edgecolor="#0072B2", hatch=hatch)
     ax.axvline(0, color="black", linewidth=1)
     for row, feature, start, end in zip(rows, shown, left, right, strict=True):

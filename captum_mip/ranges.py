@@ -3,12 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from captum_mip._api.explanation import Explanation
+from captum_mip._api.explanation import BOX_KINDS, Explanation
+from captum_mip._boxes.boxes import Guarantee
 from captum_mip._checks import describe, whole_number
 
 if TYPE_CHECKING:
@@ -24,17 +28,25 @@ class RangeTable:
         columns: ``value``, ``lower``, ``upper`` and ``score``; also ``counterexample``, if
             refining met one.
         units: Each feature's ``scale``.
-        box_kind: Whether the box is linearised or tested, in words.
+        guarantee: As in :class:`Explanation`, as is ``reason``.
         target: The class or column that was explained.
         counterexample_class: The counterexample's class, if there is one.
+        is_single: Whether the numbers are those of a float32 model, with its few digits.
     """
 
     features: tuple[str, ...]
     columns: dict[str, tuple[float, ...]]
     units: tuple[float, ...]
-    box_kind: str
+    guarantee: Guarantee
+    reason: str | None
     target: int
     counterexample_class: int | None
+    is_single: bool
+
+    @property
+    def box_kind(self) -> str:
+        """How far the box can be trusted, in words."""
+        return BOX_KINDS[self.guarantee]
 
     def to_frame(self) -> "pandas.DataFrame":
         """A data frame, indexed by feature, whose ``box`` column says the kind of box."""
@@ -44,24 +56,47 @@ class RangeTable:
         return pandas.DataFrame(self.columns, index=index).assign(box=self.box_kind)
 
     def cell(self, column: str, index: int) -> str:
-        """A number as text, with enough digits to show the range beside a large value."""
-        lower, upper = self.columns["lower"][index], self.columns["upper"][index]
-        size = max(abs(lower), abs(upper), 1e-300)
-        whole = math.ceil(math.log10(size)) if size < 1e12 else 0
-        hidden = int(math.log10(size / (upper - lower))) if upper > lower else 0
-        digits = 4 if column == "score" else max(4, whole, 3 + hidden)
-        return f"{self.columns[column][index]:.{digits}g}"
+        """A number as text. An end is rounded inwards, so that what is printed holds too."""
+        if column == "score":
+            return f"{self.columns[column][index]:.4g}"
+        number, value, lower, upper = (
+            Decimal(str(np.float32(own) if self.is_single else own))
+            for own in (self.columns[name][index] for name in (column, "value", "lower", "upper"))
+        )
+        return _rounded(number, column, value, lower, upper)
 
     def __repr__(self) -> str:
-        width = max(map(len, ("feature", *self.features)))
+        cells = [
+            [name, *(self.cell(name, i) for i in range(len(self.features)))]
+            for name in self.columns
+        ]
+        names = ["feature", *self.features]
+        columns = [[name.ljust(max(map(len, names))) for name in names]]
+        columns += [[cell.rjust(max(16, 2 + max(map(len, own)))) for cell in own] for own in cells]
         lines = [f"Ranges for target {self.target}, all at once ({self.box_kind})"]
-        lines.append("feature".ljust(width) + "".join(f"{name:>16}" for name in self.columns))
-        for index, name in enumerate(self.features):
-            cells = (f"{self.cell(column, index):>16}" for column in self.columns)
-            lines.append(name.ljust(width) + "".join(cells))
+        lines += map("".join, zip(*columns, strict=True))
+        if self.guarantee == "tested":
+            lines.append(f"Why there is no proof: {self.reason}")
         if self.counterexample_class is not None:
             lines.append(f"The counterexample is of class {self.counterexample_class}.")
         return "\n".join(lines)
+
+
+def _rounded(number: Decimal, column: str, value: Decimal, lower: Decimal, upper: Decimal) -> str:
+    """With three digits of the range's width, and as many as keep ``value`` between the ends."""
+    size = max(abs(lower), abs(upper))
+    place = min(size.adjusted() - 3, (upper - lower).adjusted() - 2, 0 if size < 1e12 else 99)
+
+    def at(own: Decimal, way: str) -> Decimal:
+        return (own.scaleb(-place).to_integral_value(way).scaleb(place)).normalize()
+
+    while not at(lower, ROUND_CEILING) <= value <= at(upper, ROUND_FLOOR):
+        place -= 1
+    way = {"lower": ROUND_CEILING, "upper": ROUND_FLOOR}.get(
+        column.rpartition("_")[2], ROUND_HALF_EVEN
+    )
+    shown = at(number, way) + 0
+    return f"{shown:f}" if not shown or -5 < shown.adjusted() < 12 else f"{shown:e}"
 
 
 def range_table(
@@ -80,10 +115,10 @@ def range_table(
     Example:
         >>> from captum_mip import MaximalInvariantPerturbation
         >>> mip = MaximalInvariantPerturbation(lambda x: x[:, 0] - 3)
-        >>> range_table(mip.explain(torch.tensor([[4.0]]), target=1, delta=2), ["age"])
-        Ranges for target 1, all at once (linearised, not tested on the model)
+        >>> range_table(mip.explain(torch.tensor([[4.0]]), target=1, delta=0.5), ["age"])
+        Ranges for target 1, all at once (proved for every point)
         feature           value           lower           upper           score
-        age                   4               3               6               2
+        age                   4             3.5             4.5             0.5
     """
     if not isinstance(explanation, Explanation):
         raise TypeError(f"explanation must come from explain(); found {describe(explanation)}.")
@@ -109,9 +144,11 @@ def range_table(
         _names(feature_names, len(units)),
         columns,
         units,
-        explanation.box_kind,
+        explanation.guarantee[example],
+        explanation.reason[example],
         int(explanation.target[example]),
         int(classes[example]) if classes is not None and "counterexample" in columns else None,
+        all(part.dtype != torch.float64 for part in tree_leaves(explanation.inputs)),
     )
 
 

@@ -5,12 +5,12 @@ import torch
 
 from captum_mip import range_table
 from captum_mip.plots import plot_curves, plot_ranges
-from tests.helpers import explain
+from tests.helpers import explain, seeded
 
 NAMES = ["price in $ or $\\oops", "_age"]
 
 
-@pytest.fixture(params=[False, True], ids=["linearised", "tested"])
+@pytest.fixture(params=[False, "tested", None], ids=["linearised", "tested", "proved"])
 def result(request):
     x, weights = torch.tensor([[9000.0, 30.0], [5000.0, 40.0]]), torch.tensor([1e-3, 0.01])
     scale = pd.Series([1000.0, 10.0])
@@ -23,7 +23,7 @@ def test_the_table_is_in_the_users_units_and_says_its_kind(result):
     frame = table.to_frame()
     assert frame.loc["_age", ["value", "lower", "upper"]].tolist() == [40, 20, 60]
     assert frame["lower"].iloc[0] == pytest.approx(3800, rel=0.01)
-    word = "not proved" if result.refined else "linearised"
+    word = result.guarantee[1]
     assert word in str(table) and frame["box"].str.contains(word).all()
     assert ("counterexample" in frame) == result.refined
 
@@ -61,5 +61,18 @@ def test_curves_differ_without_colour_and_keep_their_names():
 
 def test_a_range_shows_beside_a_large_value():
     x = torch.tensor([[1.6e9]], dtype=torch.float64)
-    table = range_table(explain(lambda z: z[:, 0] - 1.6e9 + 100, x, 1, delta=150))
+    table = range_table(explain(lambda z: z[:, 0] - 1.6e9 + 100, x, 1, delta=150, refine=False))
     assert "1599999900      1600000150" in str(table)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("seed", range(5))
+def test_printed_ends_lie_inside_the_box_and_apart(dtype, seed):
+    sizes = 10.0 ** torch.tensor([-9, -2, 0, 3, 9, 18])
+    x = (seeded(1, 6, seed=seed) * sizes).to(dtype)
+    scale = sizes * 10 ** (-1 - seeded(6, seed=seed + 9).abs())
+    result = explain(lambda z: z / sizes, x, scale=scale, refine=False)
+    for index, line in enumerate(str(range_table(result)).splitlines()[2:]):
+        _, value, lower, upper, _ = torch.tensor([*map(float, line.split())], dtype=dtype)
+        assert result.lower[0, index] <= lower <= value <= upper <= result.upper[0, index]
+        assert upper - lower >= 0.97 * (result.upper - result.lower)[0, index]

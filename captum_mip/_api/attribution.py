@@ -14,11 +14,10 @@ from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation, Inputs
 from captum_mip._api.features import check_inputs
 from captum_mip._api.meaning import Keep, Meaning, Output
-from captum_mip._api.options import Options, PerFeature
+from captum_mip._api.options import Options, PerFeature, Refine, check_refine
 from captum_mip._api.question import Subject
 from captum_mip._api.targets import Target
 from captum_mip._api.tunnel import clean_inputs
-from captum_mip._checks import flag
 from captum_mip._model.guard import evaluating
 
 
@@ -48,10 +47,11 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         >>> weights = torch.tensor([[4.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
         >>> mip = MaximalInvariantPerturbation(lambda x: x @ weights.T)
         >>> x = torch.tensor([[0.5, 1.0, 2.0]])
-        >>> mip.attribute(x, delta=1.0)
-        tensor([[1.0000, 0.2500, 0.0000]])
-        >>> mip.explain(x, delta=1.0).lower
-        tensor([[0., 0., 1.]])
+        >>> mip.attribute(x).round(decimals=2)
+        tensor([[1.0000, 0.5000, 0.0000]])
+        >>> result = mip.explain(x, delta=1.0)
+        >>> result.lower.round(decimals=2), result.guarantee
+        (tensor([[0., 0., 1.]]), ('proved',))
     """
 
     def __init__(
@@ -87,10 +87,10 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
                 predicted class. With ``threshold`` or ``tolerance`` it picks a column.
             feature_mask: Group ids that broadcast to the inputs. The members of a group
                 share their widths and their score. For images, use ``patch_mask(inputs)``.
-            n_samples: The number of points on the path, 16 by default, each of which costs a
+            n_samples: The number of points on the path, 16 by default and 8 on text. Each costs a
                 gradient. For the linearised box, the number of noisy copies, 9 by default.
         """
-        return cast(Inputs, self._run(inputs, options, target, feature_mask, n_samples, None))
+        return cast(Inputs, self._run(inputs, options, target, feature_mask, n_samples, "map"))
 
     @log_usage()
     @with_options
@@ -100,16 +100,19 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         target: Target = None,
         feature_mask: PerFeature | None = None,
         n_samples: int | None = None,
-        refine: bool = False,
+        refine: Refine = None,
         **options: Unpack[Options],
     ) -> Explanation[Inputs]:
         """The scores and the box. The arguments are those of :meth:`attribute`, and:
 
         Args:
-            refine: Search the box for class changes on the real model, and reshape it until
-                the search fails. The scores stay the same.
+            refine: By default the box holds on the real model, and is proved where it can be;
+                an example whose target is not predicted gets a warning and the linearised
+                box. ``True`` raises for such an example. ``"tested"`` asks for the wider box
+                without a proof. ``False`` gives the paper's linearised box, and so does a
+                ``penalty`` alone. The scores are the same for each.
         """
-        return self._run(inputs, options, target, feature_mask, n_samples, flag("refine", refine))
+        return self._run(inputs, options, target, feature_mask, n_samples, check_refine(refine))
 
     def _run(self, inputs: object, options: Options, *arguments: Any) -> Any:
         tensors, is_tuple = check_inputs(inputs), isinstance(inputs, tuple)

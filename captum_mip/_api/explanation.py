@@ -5,6 +5,16 @@ from typing import Generic, TypeVar
 
 from torch import Tensor
 
+from captum_mip._boxes.boxes import Guarantee
+
+# From the least sure.
+BOX_KINDS: dict[Guarantee, str] = {
+    "linearised": "linearised, not tested on the model",
+    "sampled": "sampled: at least 99.9% of its points hold, with 99% confidence",
+    "tested": "tested on the model, not proved",
+    "proved": "proved for every point",
+}
+
 Inputs = TypeVar("Inputs", Tensor, tuple[Tensor, ...])
 
 
@@ -12,8 +22,12 @@ Inputs = TypeVar("Inputs", Tensor, tuple[Tensor, ...])
 class Explanation(Generic[Inputs]):
     """A map, and the box ``lower <= z <= upper`` in which the prediction stays.
 
-    Unless ``refined`` is true, the box holds for the linearised model only, and on a
-    real network it usually contains another class.
+    ``guarantee`` says how far each example's box can be trusted:
+
+    - ``"proved"``: no point in it changes the prediction, rounding included.
+    - ``"tested"``: a search on the real model failed to change it. That is no proof.
+    - ``"sampled"``: at least 99.9% of its points keep it, with 99% confidence.
+    - ``"linearised"``: it holds for the linearised model, and usually not for the real one.
 
     Attributes:
         attributions: The scores, shaped like the inputs.
@@ -22,17 +36,18 @@ class Explanation(Generic[Inputs]):
         inputs: What was explained: the inputs or, for a layer, its activations.
         scale: Each feature's unit; ones where none was given.
         target: Per example, the class or output column that was explained.
+        guarantee: Per example, one of the words above.
+        reason: Per example, why its box is not proved; None where it is.
         slack: Per example, the LP's w. The linearised margins may fall to −w in the box.
         objective: Per example, Σ(u + v) − λw; without the last term for the hard box.
         rivals: Per example, the classes whose rows bind. With a threshold or a tolerance,
             0 stands for falling too low and 1 for rising too high.
         exact: Per example, whether every rival was included at every point.
         solver: ``"mosek"`` or ``"highs"``, whichever ran.
-        refined: Whether a search on the real model failed to change the class inside the
-            box. That is a test, not a proof.
-        counterexample: If refined, the class-changing input nearest to the box that the
-            search met, shaped like the inputs; NaN for an example where it met none.
-        counterexample_class: If refined, the class of each counterexample, or −1.
+        refined: Whether every box holds on the real model, so that none is linearised.
+        counterexample: A class-changing input from just outside the box, shaped like the
+            inputs; NaN for an example where none was met, and None if all are linearised.
+        counterexample_class: The class of each counterexample, or −1.
     """
 
     attributions: Inputs
@@ -41,6 +56,8 @@ class Explanation(Generic[Inputs]):
     inputs: Inputs
     scale: Inputs
     target: Tensor
+    guarantee: tuple[Guarantee, ...]
+    reason: tuple[str | None, ...]
     slack: Tensor
     objective: Tensor
     rivals: tuple[tuple[int, ...], ...]
@@ -52,7 +69,5 @@ class Explanation(Generic[Inputs]):
 
     @property
     def box_kind(self) -> str:
-        """The words with which tables and plots say how far the box can be trusted."""
-        if self.refined:
-            return "tested on the model, not proved"
-        return "linearised, not tested on the model"
+        """The words with which tables and plots say how far the least sure box can be trusted."""
+        return next(words for kind, words in BOX_KINDS.items() if kind in self.guarantee)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from captum.attr import LayerAttribution
@@ -17,7 +17,7 @@ from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation
 from captum_mip._api.features import check_inputs
 from captum_mip._api.meaning import Keep, Meaning, Output
-from captum_mip._api.options import Options, PerFeature, extra_args
+from captum_mip._api.options import Options, PerFeature, Refine, check_refine, extra_args
 from captum_mip._api.question import Subject
 from captum_mip._api.targets import Target
 from captum_mip._api.tunnel import clean_inputs
@@ -91,7 +91,7 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
             attribute_to_layer_input: Explain what enters the layer, not what leaves it.
         """
         return self._run(
-            inputs, attribute_to_layer_input, target, feature_mask, n_samples, options, None
+            inputs, attribute_to_layer_input, target, feature_mask, n_samples, options, "map"
         )
 
     @log_usage()
@@ -102,13 +102,13 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         target: Target = None,
         feature_mask: PerFeature | None = None,
         n_samples: int | None = None,
-        refine: bool = False,
+        refine: Refine = None,
         *,
         attribute_to_layer_input: bool = False,
         **options: Unpack[Options],
     ) -> Explanation[Any]:
         """The scores and the box; see :meth:`MaximalInvariantPerturbation.explain`."""
-        refine = flag("refine", refine)
+        refine = check_refine(refine)
         return self._run(
             inputs, attribute_to_layer_input, target, feature_mask, n_samples, options, refine
         )
@@ -121,7 +121,7 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         feature_mask: object,
         n_samples: int | None,
         options: Options,
-        refine: bool | None,
+        refine: Refine | Literal["map"],
     ) -> Any:
         extra = extra_args(options)
         tensors = check_inputs(inputs, allow_integers=True)

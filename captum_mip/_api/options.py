@@ -11,6 +11,7 @@ from captum_mip._boxes.plan import Settings
 from captum_mip._checks import describe, flag, positive_number, real_number, whole_number
 
 PerFeature = Tensor | ArrayLike | tuple[Tensor | ArrayLike | None, ...]
+Refine = bool | Literal["tested"] | None
 
 
 class Options(TypedDict, total=False):
@@ -79,7 +80,7 @@ _FOREIGN = {
     "slack and exact instead",
     "stdevs": "the copies' noise is set by noise_std",
     "perturbations_per_eval": "batching is set by internal_batch_size",
-    "refine": "refining changes the box, not the scores. Use explain(refine=True)",
+    "refine": "refining changes the box, not the scores. Use explain()",
 }
 
 
@@ -106,6 +107,15 @@ def check_options(n_samples: int | None, options: Options) -> Settings:
         max_rivals=max_rivals,
         signed=flag("signed", options.get("signed", False)),
     )
+
+
+def check_refine(refine: object) -> Refine:
+    """The checked ``refine``."""
+    if refine is None or (isinstance(refine, str) and refine == "tested"):
+        return None if refine is None else "tested"
+    if isinstance(refine, str):
+        raise ValueError(f"refine must be None, True, False or 'tested'; found {refine!r}.")
+    return flag("refine", refine)
 
 
 def extra_args(options: Options) -> tuple[Any, ...]:

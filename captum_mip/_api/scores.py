@@ -75,8 +75,8 @@ def ask_about_scores(
         condition = Against(fit_target(rivals, n_examples, [n_columns], "rival"))
     if squash is None:
         return Question(Scores(model, class_dim, position), condition, column)
-    as_odds = meaning.threshold is not None or not squash.exclusive
-    return Question(Unsquashed(model, class_dim, position, squash, as_odds), condition, column)
+    level = None if squash.exclusive and meaning.threshold is None else _level(meaning, squash)
+    return Question(Unsquashed(model, class_dim, position, squash, level), condition, column)
 
 
 def _squash(
@@ -123,15 +123,19 @@ def _condition(meaning: Meaning, squash: Squash | None, n_columns: int) -> Condi
         if n_columns > 1 and (squash is None or squash.exclusive):
             return Leads()
         return Threshold(0.0) if squash or meaning.output else None
-    if squash is None:
-        return Threshold(threshold)
+    return Threshold(threshold if squash is None else _level(meaning, squash))
+
+
+def _level(meaning: Meaning, squash: Squash) -> float:
+    """The log-odds of the threshold on a probability."""
+    threshold = 0.5 if meaning.threshold is None else meaning.threshold
     chance = math.exp(threshold) if squash.is_log and threshold < 0 else threshold
     if not 0 < chance < 1:
         raise ValueError(
             f"threshold must lie between 0 and 1, as the outputs are probabilities; found "
             f"{threshold}."
         )
-    return Threshold(math.log(chance / (1 - chance)))
+    return math.log(chance / (1 - chance))
 
 
 def _one_example(

@@ -6,12 +6,14 @@ from functools import partial
 from itertools import chain, islice
 
 import torch
+from torch import Tensor
 
 from captum_mip import _lp as lp
-from captum_mip._boxes.box import Box, solve_box
+from captum_mip._boxes.boxes import Boxes, Facts
 from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Plan, Settings, check_size, make_plan
 from captum_mip._boxes.rivals import RivalSearch
+from captum_mip._boxes.widest import Box, solve_box
 from captum_mip._region.sizes import default_noise
 from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
@@ -61,8 +63,15 @@ class Linearised:
                 row.limit.add_(room * (row.coefficients * region.delta).sum(dim=1))
         return cls(replace(probe, region=region), copies, rows, settings, plan)
 
-    def box(self, index: int, backend: lp.Solver) -> tuple[list[Row], Box]:
-        """One example's rows, with those that the search adds, and their box."""
+    def solve(self, backend: lp.Solver, reason: str) -> tuple[Tensor, Boxes]:
+        """The widths [examples, 2 groups], and the boxes. ``reason`` is why none holds."""
+        region = self.probe.region
+        found = [self._box(index, backend) for index in range(len(region.x))]
+        widths, exact = torch.cat([box.widths for box in found]), self.plan.everywhere > 0
+        facts = [Facts("linearised", b.objective, b.rivals, exact, b.slack, reason) for b in found]
+        return widths, Boxes(region.examples, *region.corners(widths), region.x * torch.nan, facts)
+
+    def _box(self, index: int, backend: lp.Solver) -> Box:
         one, penalty = slice(index, index + 1), self.settings.penalty or math.inf
         probe, rows = self.probe.take(one), [row.take(one) for row in self.rows]
         search = RivalSearch(
@@ -72,10 +81,10 @@ class Linearised:
             # In the hard LP the nearest rival usually binds, and it sets the least slack.
             rows += search.differentiate(0, probe.nearest_rivals(1)[0])
         solve = partial(solve_box, region=probe.region, penalty=penalty, backend=backend)
-        rows, box = loop(rows, solve, search)
+        _, box = loop(rows, solve, search)
         if self.settings.penalty == math.inf and box.slack and probe.margins.min() >= 0:
             warn(
                 "The hard LP (penalty=math.inf) has no solution, as a noisy copy's row prefers a "
                 "rival. It was solved with the least slack; lower noise_std or penalty."
             )
-        return rows, box
+        return box

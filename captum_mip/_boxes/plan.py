@@ -1,6 +1,6 @@
 """How a budget of gradients is spent, and the largest LP that is attempted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 # The paper's number of noisy copies.
@@ -70,6 +70,16 @@ def make_plan(settings: Settings, n_rivals: int) -> Plan:
     if settings.max_rivals == "auto" and settings.penalty is None:
         searched = min(searched, _SEARCH_GRADIENTS)
     return Plan(n_points, everywhere, at_input, searched, search_points)
+
+
+def shared_budget(settings: Settings, n_points: int) -> tuple[Settings, Settings]:
+    """For a path of ``n_points`` and for a linearised box, which share ``max_rivals``."""
+    if not isinstance(settings.max_rivals, int):
+        return settings, settings
+    own = min(n_points, settings.max_rivals // 2)
+    return replace(settings, max_rivals=own), replace(
+        settings, max_rivals=settings.max_rivals - own
+    )
 
 
 def most_rows(settings: Settings, n_outputs: int) -> int:

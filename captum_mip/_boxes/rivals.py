@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_mip._boxes.box import Box
+from captum_mip._boxes.widest import Box
 from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Graph, Probe
 from captum_mip._rows.rows import Row, make_row

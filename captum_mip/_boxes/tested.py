@@ -1,160 +1,178 @@
-"""A box that holds on the real model: search it, cut off what is found, and shrink."""
+"""A box that a search cannot break: search it, cut off what is found, and shrink."""
 
-import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from captum_mip import _lp as lp
 from captum_mip._boxes.attack import Attacker, Effort, Finds
-from captum_mip._boxes.box import Box, solve_box
+from captum_mip._boxes.boxes import Cuts, log_volume
 from captum_mip._boxes.loop import loop
+from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
-from captum_mip._rows.rows import Row, make_row
-from captum_mip._rows.tangents import POOLED
+from captum_mip._rows.rows import coefficients
+from captum_mip._rows.tangents import pointwise_tangents
 
 
 @dataclass(frozen=True)
-class _Schedule:
-    """Rounds of cutting with a quick search, then shrinking until a thorough one fails.
+class Schedule:
+    """Rounds of cutting with a quick search, then shrinking until thorough searches fail.
 
-    ``reserve`` is the share of each rival's margin that a search must leave standing, in case
-    another one is longer or luckier. ``shrink`` is how far below the last find a broken box is
-    cut back: a smaller one costs width and saves searches.
+    Attributes:
+        rows: The nearest rivals that get a row at the input.
+        thorough: Searches in a row, each from the finds of the last.
+        again: The search in a box that had to be shrunk.
+        outside: The search for a counterexample.
+        reserve: The share of each rival's margin that a search must leave standing, in case
+            another one is longer or luckier.
+        shrink: How far below the last find a broken box is cut back. Less saves searches.
     """
 
+    rows: int
     rounds: int
-    cuts: int
     quick: Effort
-    thorough: Effort
+    thorough: tuple[Effort, ...]
+    again: Effort
+    outside: Effort
     halvings: int
     reserve: float
     shrink: float
 
 
-# On small inputs, starts cost next to nothing in one batch, and local optima abound.
-_SMALL = _Schedule(30, 8, Effort(100, 48, 12), Effort(100, 1000, 60), 8, reserve=0.01, shrink=0.99)
-# On large ones each start is a pass per step, any start climbs about as high, and a
-# longer climb always gains more.
-_LARGE = _Schedule(4, 3, Effort(3, 3, 8), Effort(3, 3, 100), 5, reserve=0.5, shrink=0.7)
-_LARGE_FROM_FEATURES = 2048
+# Models up to this cost, in values a pass, are searched from many starts against every rival.
+_CHEAP = 2**18
+_MOST_RIVALS = 1024
+# On a large model any start climbs about as high, and a longer climb always gains more.
+_COSTLY = Schedule(
+    rows=12,
+    rounds=1,
+    quick=Effort(2, 0, 5, 0, 1),
+    thorough=(Effort(12, 0, 4, 2, 2), Effort(0, 0, 20, 0, 1)),
+    again=Effort(0, 0, 10, 0, 1),
+    outside=Effort(1, 0, 4, 0, 1),
+    halvings=0,
+    reserve=0.5,
+    shrink=0.8,
+)
 # Shrinking gives up on all width after so many tries.
 _MOST_SHRINKS = 50
 # Cutting ends once shrinking to this share would do.
-_CLOSE = 0.996
-# The enlargements of the final box in which a counterexample is looked for.
-_OUTSIDE = (1.05, 1.5, 3.0)
+_CLOSE = 0.99
 
 
-class Refinement:
-    """Refines the hard box of one example, whose target is its prediction."""
+def schedule(probe: Probe) -> Schedule:
+    """What can be afforded: on a small model, starts cost next to nothing in one batch."""
+    cost = probe.model.cost
+    if cost > _CHEAP:
+        return _COSTLY
+    starts = min(512, 2**22 // cost)
+    thorough = Effort(_MOST_RIVALS, min(starts, 128 * probe.n_rivals), 50, 16 * starts, 8)
+    quick = Effort(64, min(32, starts), 10, starts // 2, 6)
+    return Schedule(
+        _MOST_RIVALS, 16, quick, (thorough,), thorough, Effort(8, 0, 8, 16, 1), 7, 0.01, 0.98
+    )
+
+
+class Tester:
+    """Tests the boxes of a block whose margins are all non-negative at the input."""
 
     def __init__(self, probe: Probe, backend: lp.Solver, seed: int) -> None:
-        self._probe, self._backend = probe, backend
-        self._attacker = Attacker(probe, seed)
-        self._schedule = _LARGE if probe.region.x.numel() > _LARGE_FROM_FEATURES else _SMALL
-        self._levels = self._schedule.reserve * probe.margins[0]
-        self._met: list[Tensor] = []
-
-    def run(self, rows: list[Row]) -> Box:
-        widths, finds = self._cut(self._with_reserve(rows) or rows)
-        widths, finds = self._shrink(widths, finds)
-        finds = self._look_outside(widths, finds)
-        rivals = () if finds is None else tuple(finds.rivals.unique().tolist())
-        return Box(
-            widths, 0.0, float(widths.sum()), rivals, (), *self._nearest_counterexample(widths)
+        self._probe, self._backend, self._seed = probe, backend, seed
+        self._schedule = schedule(probe)
+        self._nearest = probe.margins.clone()
+        self._searches = 0
+        # For each example: the best box so far, its volume, and the points that came nearest.
+        x = probe.region.x.repeat(self._schedule.quick.keep, 1, 1)
+        self._widths = torch.zeros_like(probe.region.caps)
+        self._volumes = torch.full_like(x[0, :, 0], -torch.inf)
+        self._finds = Finds(
+            x, torch.ones_like(x[..., 0]), probe.nearest_rivals(1).T.repeat(len(x), 1)
         )
 
-    def _cut(self, rows: list[Row]) -> tuple[Tensor, Finds | None]:
-        """Add rows at counterexamples. Returns the box that promises most once shrunk."""
-        region = self._probe.region
-        tried: list[tuple[Tensor, Finds | None]] = []
+    def run(self) -> tuple[Tensor, Finds]:
+        """The widths [examples, 2 groups], and the points that come nearest to breaking them."""
+        everyone = torch.arange(len(self._widths))
+        loop((self._first_rows(), everyone), lambda state: state[0].solve(self._backend), self._cut)
+        self._shrink(everyone)
+        return self._widths, self._finds
 
-        def source(rows: list[Row], box: Box) -> list[Row] | None:
-            known = tried[-1][1] if tried else None
-            finds = self._search(box.widths, self._schedule.quick, known)
-            if finds is None:
-                tried[:] = [(box.widths, known)]
-                return None
-            share, crossings = self._cross(finds)
-            tried.append((share * box.widths, finds))
-            if share > _CLOSE or len(tried) == self._schedule.rounds:
-                return None
-            tangents = self._attacker.tangents(crossings, finds.rivals)
-            return rows + self._with_reserve([make_row(t, region) for t in tangents])
-
-        loop(
-            rows, partial(solve_box, region=region, penalty=math.inf, backend=self._backend), source
-        )
-        return max(tried, key=lambda each: float(each[0].sum()))
-
-    def _with_reserve(self, rows: list[Row]) -> list[Row]:
-        """The rows aimed a little above the reserve, without those that would leave no box."""
-        # A pooled row stands for no one rival, and gets the nearest one's reserve.
-        least = self._levels.min()
-        reserves = [least if row.rival == POOLED else self._levels[row.rival] for row in rows]
-        lowered = [
-            replace(row, limit=row.limit - 1.5 * reserve)
-            for row, reserve in zip(rows, reserves, strict=True)
-        ]
-        return [row for row in lowered if row.limit > 0]
-
-    def _shrink(self, widths: Tensor, finds: Finds | None) -> tuple[Tensor, Finds | None]:
-        """Scale the box down until the thorough search fails in it."""
-        for attempt in range(_MOST_SHRINKS):
-            found = self._search(widths, self._schedule.thorough, finds)
-            if found is None:
-                return widths, finds
-            finds = found
-            # A box that keeps breaking is cut back by more each time.
-            widths = widths * self._cross(finds)[0] * self._schedule.shrink ** (attempt + 1)
-        return torch.zeros_like(widths), finds
-
-    def _look_outside(self, widths: Tensor, finds: Finds | None) -> Finds | None:
-        """Meet a counterexample just beyond the box, which shows why it ends there."""
-        n_met = len(self._met)
-        for factor in _OUTSIDE:
-            wider = (factor * widths).minimum(self._probe.region.delta)
-            finds = self._search(wider, self._schedule.quick, finds) or finds
-            if len(self._met) > n_met:
-                break
-        return finds
-
-    def _search(self, widths: Tensor, effort: Effort, known: Finds | None) -> Finds | None:
-        """The worst few points that break into the reserve, if there are any."""
-        lower, upper = self._probe.region.corners(widths)
-        finds = self._attacker.search(lower, upper, effort, known)
-        broken = finds.take(finds.margins < self._levels[finds.rivals])
-        if not len(broken.margins):
-            return None
-        # Starts that met in one point have the same margin.
-        _, distinct = np.unique(broken.margins.cpu().numpy(), return_index=True)
-        if broken.margins.min() < 0:
-            self._met.append(broken.points[broken.margins.argmin()][None])
-        return broken.take(torch.from_numpy(distinct[: self._schedule.cuts]))
-
-    def _cross(self, finds: Finds) -> tuple[float, Tensor]:
-        """The share of the box that leaves out all finds, and where the way to each breaks."""
-        levels = self._levels[finds.rivals]
-        safe, broken = self._attacker.crossings(finds, levels, self._schedule.halvings)
-        crossings = self._probe.region.x.lerp(finds.points, broken[:, None, None])
-        return max(float(safe.min()), float(broken.min()) / 2), crossings
-
-    def _nearest_counterexample(self, widths: Tensor) -> tuple[Tensor, int]:
+    def _first_rows(self) -> Cuts:
         probe, region = self._probe, self._probe.region
-        if not self._met:
-            return torch.full_like(region.x, torch.nan), -1
-        points = torch.cat(self._met)
-        outside = points - points.clamp(*region.corners(widths))
-        distances = (outside / region.scaled(torch.ones_like(region.x))).nan_to_num().norm(dim=-1)
-        point = points[distances.argmin()][None]
-        margin, rival = probe.margins_at(point)[0].min(dim=1)
-        # Walk back towards the input, but stay clear of the boundary and of rounding.
-        _, share = self._attacker.crossings(
-            Finds(point, margin, rival), margin / 20, self._schedule.halvings
+        rivals = probe.nearest_rivals(min(self._schedule.rows, probe.n_rivals))
+        at_input = Copies(region, torch.zeros_like(region.delta), self._seed)
+        rows = [
+            coefficients(t.gradient, region)
+            for t in pointwise_tangents(probe, at_input, [0], rivals.T)
+        ]
+        limits = probe.margins.gather(1, rivals) * (1 - 1.3 * self._schedule.reserve)
+        return Cuts(torch.stack(rows, dim=1), limits, region.caps)
+
+    def _search(
+        self, some: Tensor, widths: Tensor, effort: Effort, number: int, known: Finds | None
+    ) -> tuple[Attacker, Finds]:
+        """Search the boxes of ``some`` examples. ``number`` picks the random draws."""
+        generator = torch.Generator().manual_seed((self._seed + number) % 2**63)
+        attacker = Attacker(self._probe.take(some), generator, self._nearest[some])
+        corners = attacker.probe.region.corners(widths)
+        finds = attacker.search(*corners, effort, known)
+        self._nearest[some] = attacker.nearest
+        return attacker, finds
+
+    def _remember(self, some: Tensor, finds: Finds) -> None:
+        turns = torch.arange(len(self._finds.points)) % len(finds.points)
+        for kept, new in zip(vars(self._finds).values(), vars(finds).values(), strict=True):
+            kept[:, some] = new[turns]
+
+    def _crossings(self, attacker: Attacker, finds: Finds) -> tuple[Tensor, Tensor]:
+        """The share of each box that leaves its finds out, and where the way to each breaks."""
+        x, plan = attacker.probe.region.x, self._schedule
+        estimate, broken = attacker.crossings(finds, x, plan.reserve, plan.halvings)
+        share = estimate.where(finds.shares < plan.reserve, 1).amin(dim=0)
+        return share, x.lerp(finds.points, broken[..., None])
+
+    def _cut(self, state: tuple[Cuts, Tensor], widths: Tensor) -> tuple[Cuts, Tensor] | None:
+        """Keep the box that promises most once shrunk, and add rows where it breaks."""
+        (cuts, some), plan = state, self._schedule
+        known = self._finds.take(some) if self._searches else None
+        attacker, finds = self._search(some, widths, plan.quick, self._searches, known)
+        self._remember(some, finds)
+        self._searches += 1
+        share, crossings = self._crossings(attacker, finds)
+        shrunk = widths * share.where(share == 1, share * plan.shrink)[:, None]
+        volumes = log_volume(shrunk)
+        better = volumes > self._volumes[some]
+        self._widths[some] = shrunk.where(better[:, None], self._widths[some])
+        self._volumes[some] = volumes.maximum(self._volumes[some])
+        is_open = (share < _CLOSE).cpu()
+        if self._searches == plan.rounds or not is_open.any():
+            return None
+        probe = attacker.probe
+        parts = (graph.tangent(own) for graph, own in attacker.graphs(crossings, finds.rivals))
+        gradients, limits = (torch.cat(each) for each in zip(*parts, strict=True))
+        limits = limits.T - 1.3 * plan.reserve * probe.margins.gather(1, finds.rivals.T)
+        # A row that would leave no box is left to the shrinking.
+        limits = limits.where((limits > 0) & (plan.reserve > finds.shares.T), torch.inf)
+        rows = torch.cat(
+            [cuts.coefficients, coefficients(gradients, probe.region).transpose(0, 1)], dim=1
         )
-        point = region.x.lerp(point, share)
-        return point[0], int(probe.margins_at(point).argmin())
+        limits = torch.cat([cuts.limits, limits], dim=1)
+        return Cuts(rows[is_open], limits[is_open], cuts.caps[is_open]), some[is_open]
+
+    def _shrink(self, some: Tensor) -> None:
+        """Scale each box down until the thorough searches fail in it."""
+        plan = self._schedule
+        for attempt in range(_MOST_SHRINKS):
+            finds = self._finds.take(some)
+            for stage, effort in enumerate((plan.again,) if attempt else plan.thorough):
+                number = plan.rounds + len(plan.thorough) * attempt + stage
+                attacker, finds = self._search(some, self._widths[some], effort, number, finds)
+            self._remember(some, finds)
+            is_broken = (finds.shares[0] < plan.reserve).cpu()
+            if not is_broken.any():
+                return
+            # A box that keeps breaking is cut back by more each time.
+            share = self._crossings(attacker, finds)[0] * plan.shrink ** (attempt + 1)
+            some = some[is_broken]
+            self._widths[some] *= share[is_broken, None]
+        self._widths[some] = 0

@@ -3,5 +3,6 @@
 from captum_mip._lp.problem import Problem, Solution
 from captum_mip._lp.solve import solve
 from captum_mip._lp.solvers import Solver, SolverName
+from captum_mip._lp.volume import largest_volume
 
-__all__ = ["Problem", "Solution", "Solver", "SolverName", "solve"]
+__all__ = ["Problem", "Solution", "Solver", "SolverName", "largest_volume", "solve"]

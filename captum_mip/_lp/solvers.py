@@ -20,7 +20,7 @@ class Solver:
     def __init__(self, choice: SolverName) -> None:
         if not isinstance(choice, str) or choice not in get_args(SolverName):
             raise ValueError(f"solver must be 'auto', 'mosek' or 'highs'; found {choice!r}.")
-        self.choice = choice
+        self.choice, self._has_run = choice, False
         self.name = (
             "highs" if choice == "highs" or (choice == "auto" and _mosek_failed) else "mosek"
         )
@@ -28,9 +28,16 @@ class Solver:
     def check(self) -> None:
         """Fail before the model runs, and also where no LP is solved, if MOSEK must but cannot."""
         if self.choice == "mosek":
+            self.settled()
+
+    def settled(self) -> str:
+        """The solver's name, which is only known once it has been tried."""
+        if self.name == "mosek" and not self._has_run:
             self(Program(np.ones(1), np.ones((1, 1)), np.ones(1), np.ones(1)))
+        return self.name
 
     def __call__(self, program: Program) -> Vertex:
+        self._has_run = True
         if self.name == "mosek":
             try:
                 return _run("mosek", program)

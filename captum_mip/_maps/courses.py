@@ -31,6 +31,18 @@ _SWEEP = 0.65
 _SHRINK = 0.7
 
 
+def pace(region: Region) -> tuple[int, int]:
+    """The points of a path by default, and those of each step.
+
+    Small steps follow the edge closely, which pays on images and signals. Large ones make good
+    use of a pass, which counts on a table, and on a sentence, whose weights outsize its values.
+    """
+    if region.is_table:
+        return 16, 8
+    is_image = any(len(shape) > 2 for shape in region.shapes)
+    return (16, 2) if is_image or region.baselines is None else (8, 4)
+
+
 class Course(ABC):
     """Tensors are [points, examples, ...] unless said otherwise."""
 

@@ -9,9 +9,9 @@ from captum_mip._rows.probe import Probe
 from captum_mip._rows.rows import Row
 
 
-def paper_scores(probe: Probe, losses: Tensor, rows: Sequence[Row], signed: bool) -> Tensor:
-    """[examples, features] from (δ − u, δ − v): the paper's 2δ − (u + v), or else v − u."""
-    down, up = losses.chunk(2, dim=1)
+def paper_scores(probe: Probe, widths: Tensor, rows: Sequence[Row], signed: bool) -> Tensor:
+    """[examples, features] from (u, v): the paper's 2δ − (u + v), or else v − u."""
+    down, up = (probe.region.delta - widths).chunk(2, dim=1)
     if not signed:
         return probe.region.spread_scores(down + up)
     signs = probe.function.condition.signs(probe.margins)

@@ -14,31 +14,27 @@ from torch import Tensor
 from captum_mip import _lp as lp
 from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Settings
-from captum_mip._maps.courses import Around, Course, Towards
+from captum_mip._maps.courses import Around, Course, Towards, pace
 from captum_mip._maps.prices import binding, freedom
+from captum_mip._region import Region
 from captum_mip._region.sizes import default_reach
 from captum_mip._rows.probe import Graph, Probe
 from captum_mip._rows.tangents import closeness
 
-# Points by default. The rest of a third of IntegratedGradients' time goes to the trial calls.
-DEFAULT_POINTS = 16
 # The share of the groups that the first box frees, and the most that a whole path changes it.
 _FIRST_SHARE = 0.6
-_TRAVEL = 0.65
+_TRAVEL = 0.8
 # Margins are weighed in this share of their spread: less follows the nearest rival alone.
-_TEMPERATURE = 0.6
+_TEMPERATURE = 0.5
 # This many of the nearest rivals are dealt out in turn to two halves, which share the rest.
 _DEALT = 64
 # How far a row's limit follows its margin: the row of a broken margin binds.
 _PULL = 0.3
-# Points in a step. Fewer follow the edge more closely; more make better use of a pass, which
-# counts most where the model is small.
-_ROUGH_STEP, _PLAIN_STEP, _TABLE_STEP = 2, 4, 8
 
 
 def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     """[examples, features]."""
-    region, n_points = probe.region, path_points(settings)
+    region, n_points = probe.region, path_points(probe.region, settings)
     settings = replace(settings, n_samples=0 if settings.n_samples == 0 else n_points)
     if region.baselines is not None:
         return _Path(probe, Towards(region, settings), settings, backend).scores()
@@ -69,9 +65,9 @@ def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     return scores
 
 
-def path_points(settings: Settings) -> int:
+def path_points(region: Region, settings: Settings) -> int:
     """The points of a path, each of which costs one gradient."""
-    count = DEFAULT_POINTS if settings.n_samples is None else max(settings.n_samples, 1)
+    count = pace(region)[0] if settings.n_samples is None else max(settings.n_samples, 1)
     return min(count, settings.max_rivals) if isinstance(settings.max_rivals, int) else count
 
 
@@ -108,17 +104,11 @@ class _Path:
         self, probe: Probe, course: Course, settings: Settings, backend: lp.Solver
     ) -> None:
         self._probe, self._course, self._signed = probe, course, settings.signed
-        self._n_points = path_points(settings)
+        self._n_points = path_points(course.region, settings)
         # On a table a solver would take far longer than the model, so the rows are merged.
         self._backend = None if probe.region.is_table else backend
-        per_step = (
-            _ROUGH_STEP
-            if course.is_rough
-            else _TABLE_STEP
-            if probe.region.is_table
-            else _PLAIN_STEP
-        )
-        self._per_step = max(1, min(per_step, (self._n_points + 1) // 2))
+        per_step = pace(course.region)[1]
+        self._per_step = min(per_step, max(4, (self._n_points + 1) // 2), self._n_points)
         self._halves, nearest = _halves(probe.margins)
         self._kinds = min(len(nearest) * course.kinds, self._n_points)
         weights = closeness(nearest.T).T[torch.arange(self._kinds) % len(nearest)]

@@ -26,6 +26,7 @@ class Model:
         splittable: Examples may be left out and repeated. Otherwise every call sends the full
             batch with the extra arguments unchanged, and one point per example.
         sample: That tensor for the first examples, of shape [examples, ...].
+        cost: Of a pass for one point; see :attr:`Tape.cost`.
         node: Where the whole input is one example, the entry to read along the output's
             first dimension.
     """
@@ -37,6 +38,7 @@ class Model:
     splittable: bool = False
     points_per_pass: int = 1
     sample: Tensor = torch.empty(0)
+    cost: int = 1
     node: int | None = None
     _checked: list[bool] = field(default_factory=list, init=False)
 

@@ -1,5 +1,6 @@
 """What a condition gets to see of the model's output."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,11 @@ class Reading:
     def __call__(self, points: Tensor, examples: Tensor) -> Any:
         """The output for [points, features], where point i is near ``examples[i]``."""
         return self.model.run(points, examples)
+
+    @property
+    def blur(self) -> float:
+        """How much of a margin the model's rounding can cost after what is read here."""
+        return 0.0
 
     def at_input(self, x: Tensor, examples: Tensor) -> Any:
         """The output for the inputs themselves, safe to keep over further passes."""
@@ -65,10 +71,22 @@ class Scores(Reading):
 
 @dataclass(frozen=True)
 class Unsquashed(Scores):
-    """Scores with a final softmax or sigmoid undone: logits, or each column's log-odds."""
+    """Scores with a final softmax or sigmoid undone: logits, or each column's log-odds.
+
+    ``level`` is the log-odds that will be told apart; None gives the logits of rival classes.
+    """
 
     squash: Squash
-    as_odds: bool
+    level: float | None
+
+    @property
+    def as_odds(self) -> bool:
+        return self.level is not None
+
+    @property
+    def blur(self) -> float:
+        # Near one, neighbouring probabilities lie far apart in log-odds.
+        return 8 * torch.finfo(self.model.sample.dtype).eps * (1 + math.exp(self.level or 0))
 
     def __call__(self, points: Tensor, examples: Tensor) -> Tensor:
         return self._read(points, examples)[0]

@@ -6,7 +6,7 @@ place is seen through every view.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -110,6 +110,10 @@ class Step:
             return value(self.args[1]).expand(self.geometry[0])
         return self.function(*_mapped(self.args, View, value), **self.kwargs)
 
+    def with_constants(self, change: Callable[[Tensor], Tensor]) -> "Step":
+        """The step with a ``change`` to each tensor that does not depend on the input."""
+        return replace(self, args=_mapped(self.args, Tensor, change))
+
     def stored(self, result: Tensor, before: Tensor | None = None) -> Tensor:
         """The flat storage that holds ``result`` in the place of this step's own."""
         storage = result.new_zeros(self.size) if before is None else before.clone()
@@ -132,6 +136,7 @@ class Tape(TorchDispatchMode):
         self.steps: list[Step] = []
         self.decisions: list[str] = []
         self._latest: dict[int, Step] = {}
+        self._constants: list[tuple[Tensor, int]] = []
         self._add(Step("input", None, (), {}, source, _geometry(source)))
 
     @contextmanager
@@ -141,10 +146,21 @@ class Tape(TorchDispatchMode):
         with shared("stance", lambda: stance("force_eager")), self:
             yield self
 
+    @property
+    def cost(self) -> int:
+        """The values that the steps wrote, and a share of the weights that they read."""
+        written = sum(step.tensor.numel() for step in self.steps)
+        return written + sum(tensor.numel() for tensor, _ in self._constants) // 64
+
     def view(self, tensor: Tensor) -> View | None:
         """``tensor`` as it is now, or None if it does not depend on the input."""
         step = self._latest.get(_key(tensor))
         return None if step is None else View(step, tensor, _geometry(tensor))
+
+    @property
+    def changed_a_constant(self) -> bool:
+        """Whether a step's constant no longer holds what the step saw."""
+        return any(tensor._version != version for tensor, version in self._constants)
 
     def is_current(self, view: View) -> bool:
         """Whether the tensor still holds what it held in ``view``."""
@@ -169,6 +185,9 @@ class Tape(TorchDispatchMode):
             if before is None and changed.layout == torch.strided:
                 before = changed.as_strided((_storage_size(changed),), (1,), 0).clone()
                 own = (before.as_strided(*_geometry(changed)), *own[1:]) if in_place else own
+        self._constants += [
+            (t, t._version) for t in _flat(own) if isinstance(t, Tensor) and not t.is_inference()
+        ]
         output = function(*args, **kwargs)
         results = [each for each in _flat([output]) if isinstance(each, Tensor)]
         by_value = torch.Tag.dynamic_output_shape in tags and (

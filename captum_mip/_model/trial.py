@@ -84,7 +84,7 @@ def bind(
         if not may_split or names_a_node or not _splits(parts, trial):
             batch = _steady(batch, trial)
             if trial.output.shape[:1] != (n_examples,) or _interact(batch):
-                return replace(whole, sample=batch.sample), trial
+                return replace(whole, sample=batch.sample, cost=batch.cost), trial
             return replace(batch, points_per_pass=n_examples), trial
     parts = _steady(parts, trial)
     sample = parts.sample if parts.sample.shape[:1] == trial.examples.shape else parts.sample[None]
@@ -120,7 +120,8 @@ def _steady(model: Model, trial: Trial) -> Model:
         except Exception as error:
             raise ValueError(f"{_UNSTEADY} The second call failed: {error}") from error
         if agree(again, last, last, last, share=1e-4):
-            return replace(model, sample=again)
+            count = len(trial.examples) if model.splittable else 1
+            return replace(model, sample=again, cost=max(1, trial.tape.cost // count))
         last = again
     raise ValueError(_UNSTEADY)
 

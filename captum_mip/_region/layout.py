@@ -74,6 +74,16 @@ class Layout:
         types = [tensor.dtype for tensor in self.inputs if tensor.is_floating_point()]
         return min(torch.finfo(dtype).max for dtype in (self.dtype, *types))
 
+    def inwards(self, corner: Tensor, x: Tensor) -> Tensor:
+        """``corner`` rounded towards ``x`` to the inputs' types. Both are float64 on the CPU."""
+        parts = []
+        pieces = zip(corner.split(self.sizes, 1), x.split(self.sizes, 1), self.inputs, strict=True)
+        for end, start, like in pieces:
+            near, own = end.clamp(-self.largest, self.largest).to(like.dtype), start.to(like.dtype)
+            is_outside = (near - start).abs() > (end - start).abs()
+            parts.append(near.nextafter(own).where(is_outside, near).double())
+        return torch.cat(parts, dim=1)
+
     def unflatten(self, points: Tensor) -> Tensors:
         """From [points, features], fresh tensors like the inputs, which a model may change."""
         return tuple(

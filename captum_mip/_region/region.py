@@ -40,6 +40,17 @@ class Region:
         own = {k: v[index] for k, v in values.items() if isinstance(v, Tensor) and len(v) > 1}
         return replace(self, groups=self.groups.take(index), **own)
 
+    def to(self, dtype: torch.dtype) -> "Region":
+        """The region for boxes, in another type and on the CPU."""
+        names = [
+            name
+            for name in ("x", "scale", "low", "high", "delta")
+            if getattr(self, name) is not None
+        ]
+        ids = None if self.groups.ids is None else self.groups.ids.cpu()
+        moved = {name: getattr(self, name).cpu().to(dtype) for name in names}
+        return replace(self, groups=replace(self.groups, ids=ids), baselines=None, **moved)
+
     @property
     def is_table(self) -> bool:
         return all(len(shape) < 2 for shape in self.shapes)
@@ -82,10 +93,25 @@ class Region:
         down, up = self.x - self.low, self.high - self.x
         return unit.minimum(down / self.delta), unit.minimum(up / self.delta)
 
-    def corners(self, widths: Tensor) -> tuple[Tensor, Tensor]:
-        """The lower and upper corner for ``widths`` (u, v), of shape [examples, 2 groups]."""
+    @cached_property
+    def caps(self) -> Tensor:
+        """[examples, 2 groups]: δ for each width that moves a feature, and zero for the others."""
+        return torch.cat([self.groups.sum(side) > 0 for side in self.reach], dim=1) * self.delta
+
+    def moves(self, widths: Tensor) -> tuple[Tensor, Tensor]:
+        """How far each feature goes down and up for ``widths`` (u, v): [examples, 2 groups]."""
         down, up = (self.groups.spread(side) for side in widths.chunk(2, dim=1))
-        return self.clamp(self.x - down * self.reach[0]), self.clamp(self.x + up * self.reach[1])
+        return down * self.reach[0], up * self.reach[1]
+
+    def corners(self, widths: Tensor) -> tuple[Tensor, Tensor]:
+        """The lower and the upper corner, [examples, features]."""
+        down, up = self.moves(widths)
+        if self.low is None or self.high is None:
+            return self.x - down, self.x + up
+        # A side that reaches its bound ends on it, whatever the rounding.
+        whole = 1 - 4 * torch.finfo(self.x.dtype).eps
+        lower = (self.x - down).where(down < whole * (self.x - self.low), self.low)
+        return lower, (self.x + up).where(up < whole * (self.high - self.x), self.high)
 
     def spread_scores(self, scores: Tensor) -> Tensor:
         """[examples, groups] to [examples, features], with zero for frozen features."""

@@ -77,7 +77,7 @@ def test_the_score_is_two_delta_less_the_widths(cnn):
 @pytest.mark.parametrize("n_classes", [2, 4, 12])
 def test_no_corner_of_a_linear_models_box_changes_the_class(seed, n_classes):
     weights, x = seeded(8, n_classes, seed=seed).double(), seeded(1, 8, seed=seed + 9).double()
-    result = explain(lambda z: z @ weights, x, delta=2.0)
+    result = explain(lambda z: z @ weights, x, delta=2.0, refine=False)
     sides = torch.tensor(list(itertools.product([False, True], repeat=8)))
     logits = torch.where(sides, result.upper, result.lower) @ weights
     margins = logits[:, result.target] - logits
@@ -100,7 +100,7 @@ def test_an_infeasible_copy_warns_only_if_the_hard_lp_was_asked_for(recwarn):
     def wavy(z):
         return torch.cos(4 * z).sum(dim=1) - 1.9
 
-    x, options = torch.full((1, 2), 1e-4), {"smoothing": "each", "noise_std": 1.0}
+    x, options = torch.full((1, 2), 1e-4), {"smoothing": "each", "noise_std": 1.0, "refine": False}
     assert explain(wavy, x, 1, **options).slack > 0
     assert not recwarn.list
     with pytest.warns(UserWarning, match="least slack"):
@@ -125,5 +125,5 @@ def test_the_search_finds_a_far_rival_that_binds():
 @pytest.mark.parametrize("options", [{}, {"smoothing": "each", "penalty": 1.0}, {"n_samples": 0}])
 def test_max_rivals_caps_the_gradients(many_classes, budget, options):
     recorder = Recorder(many_classes[0])
-    explain(recorder, many_classes[1][:1], max_rivals=budget, **options)
+    explain(recorder, many_classes[1][:1], max_rivals=budget, refine=False, **options)
     assert 0 < recorder.gradients <= budget

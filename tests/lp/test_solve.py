@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 
 from captum_mip import _lp as lp
 from captum_mip._lp import highs, reduce
@@ -66,3 +67,19 @@ def test_rows_that_span_many_decades_are_solved():
         limits = rows.sum(axis=1) * 10 ** rng.uniform(-6, -1, 9)
         widths = lp.solve(lp.Problem(rows, limits, 1.0, math.inf), highs.solve).widths
         assert (rows @ widths <= limits + 1e-8 * rows.max(axis=1)).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (6, 40), (12, 3000)])
+def test_the_volume_is_within_a_percent_a_side_of_its_dual_bound(shape):
+    problem = random_problem(*shape, math.inf)
+    rows, limits, caps = problem.rows, problem.limits, np.full(shape[1], 0.1)
+    widths = lp.largest_volume(rows, limits, caps, highs.solve)
+
+    def dual(logs):
+        prices = np.exp(logs) / limits
+        best = np.minimum(caps, 1 / np.maximum(prices @ rows, 1e-30))
+        return np.log(best).sum() + prices @ (limits - rows @ best)
+
+    bound = minimize(dual, np.zeros(shape[0]), method="L-BFGS-B").fun
+    assert (rows @ widths <= limits * (1 + 1e-9)).all() and (widths <= caps).all()
+    assert np.log(widths).sum() >= bound - 0.01 * shape[1]

@@ -162,9 +162,9 @@ def test_an_unused_input_scores_zero(wine):
 @pytest.mark.parametrize("size", [None, 4])
 def test_extra_arguments_as_long_as_the_batch_keep_their_meaning(wine, extra, use, size):
     model, x = wine[0], wine[1][:13]
-    options = {"additional_forward_args": (extra,), "internal_batch_size": size}
+    options = {"additional_forward_args": (extra,), "internal_batch_size": size, "refine": False}
     found = explain(lambda z, e: model(use(z, e)), x, **options)
-    expected = explain(lambda z: model(use(z.expand(13, -1), extra))[5:6], x[5:6])
+    expected = explain(lambda z: model(use(z.expand(13, -1), extra))[5:6], x[5:6], refine=False)
     assert_same_map(found.attributions[5:6], expected.attributions)
     assert_same_map(found.lower[5:6], expected.lower)
 

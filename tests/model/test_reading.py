@@ -78,9 +78,11 @@ def test_one_raw_value_is_ranked_but_gets_no_box_until_it_is_named():
 @pytest.mark.parametrize("name, threshold", [("log_softmax", 0.8), ("exp", 0.8), ("log", -0.2231)])
 def test_a_threshold_after_a_log_softmax_is_a_probability(n_classes, name, threshold):
     x = torch.zeros(1, n_classes).index_fill(1, torch.tensor(0), 30.0)
-    found = MIP(CLASSES[name], threshold=threshold).explain(x, 0, delta=40.0, refine=True)
-    worst = torch.cat([found.lower[:, :1], found.upper[:, 1:]], dim=1)
-    assert 0.7999 <= worst.softmax(1)[0, 0] < 0.999
+    mip = MIP(CLASSES[name], threshold=threshold)
+    for refine, most in ((True, 1), ("tested", 0.999)):
+        found = mip.explain(x, 0, delta=40.0, refine=refine)
+        worst = torch.cat([found.lower[:, :1], found.upper[:, 1:]], dim=1)
+        assert 0.7999 <= worst.softmax(1)[0, 0] <= most and found.lower[0, 0] < 29.9
 
 
 def test_one_column_of_a_softmax_keeps_its_gradient_when_it_saturates(wine):

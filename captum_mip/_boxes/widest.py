@@ -1,4 +1,4 @@
-"""One example's box: the step from rows to the LP package, and back."""
+"""The paper's LP for one example: the box of largest total width under some rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,16 +21,13 @@ class Box:
         widths: [1, 2 groups], the paper's (u, v).
         rivals: Those that bind.
         prices: [rows], the duals of the LP that gave it.
-        counterexample: [1, features].
     """
 
     widths: Tensor
     slack: float
     objective: float
     rivals: tuple[int, ...]
-    prices: tuple[float, ...] = ()
-    counterexample: Tensor | None = None
-    counterexample_class: int = -1
+    prices: tuple[float, ...]
 
 
 def solve_box(rows: Sequence[Row], region: Region, penalty: float, backend: lp.Solver) -> Box:

@@ -1,0 +1,193 @@
+"""Boxes that hold on the real model: proved where they can be, and otherwise tested."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from captum_mip import _lp as lp
+from captum_mip._boxes.attack import Attacker, Finds
+from captum_mip._boxes.boxes import Boxes, Facts
+from captum_mip._boxes.plan import Settings
+from captum_mip._boxes.proved import Prover
+from captum_mip._boxes.tested import Tester, schedule
+from captum_mip._region.sizes import value_range
+from captum_mip._rows.bounds.network import Capturer, Network
+from captum_mip._rows.bounds.operations import UnprovableError
+from captum_mip._rows.copies import Copies
+from captum_mip._rows.probe import Probe
+from captum_mip._rows.rows import default_delta
+from captum_mip._rows.tangents import POOLED, pointwise_tangents
+
+# Values in the bounds or the points of the examples that are worked on together.
+_VALUES_AT_ONCE = 2**22
+# The enlargements of a box in which a counterexample is looked for.
+_OUTSIDE = (1.5, 3.0, 10.0)
+
+
+def holding_boxes(
+    probe: Probe, settings: Settings, capturer: Capturer | None, backend: lp.Solver
+) -> Boxes:
+    """For examples whose margins are non-negative. Without a ``capturer``, none is proved."""
+    delta = (
+        _default_delta(probe)
+        if settings.delta is None
+        else probe.region.x.new_full((1, 1), settings.delta)
+    )
+    probe = replace(probe, region=replace(probe.region, delta=delta.expand(len(probe.margins), 1)))
+    reasons = dict.fromkeys(range(len(probe.margins)), 'refine="tested" asked for none.')
+    parts = (
+        [] if capturer is None else list(_proved(probe, capturer, backend, settings.seed, reasons))
+    )
+    per_example = schedule(probe).again.starts * probe.model.cost // 8 + probe.region.x.shape[
+        1
+    ] * min(probe.n_rivals, 1024)
+    for some in (
+        torch.tensor([*reasons], dtype=torch.long).split(max(1, _VALUES_AT_ONCE // per_example))
+        if reasons
+        else ()
+    ):
+        parts.append(
+            _tested(probe.take(some), backend, settings.seed, [reasons[i] for i in some.tolist()])
+        )
+    return Boxes.joined(parts)
+
+
+def _default_delta(probe: Probe) -> Tensor:
+    """[examples, 1]: as for the linearised box, but not inflated by a saturated model."""
+    region, span = probe.region, value_range(probe.region)
+    at_input = Copies(region, torch.zeros_like(span), 0)
+    # Rivals on opposite sides would cancel in a pooled gradient.
+    (tangent,) = pointwise_tangents(probe, at_input, [0], probe.nearest_rivals(1).T)
+    delta = default_delta([tangent], region)
+    if (delta > span).any():
+        # Beyond the example's range, only a change on the real model justifies a size.
+        sizes = (span * 4.0 ** torch.arange(8).to(span)[:, None, None]).minimum(delta)
+        sizes = sizes.clamp_max(probe.model.layout.largest / 8)
+        points = region.clamp(region.x + sizes * region.scaled(tangent.gradient.sign()))
+        breaks = probe.margins_at(points).amin(dim=2, keepdim=True) < 0
+        least = sizes.where(breaks, torch.inf).amin(dim=0)
+        delta = delta.minimum(span.where(least.isinf(), 3 * least))
+    if region.low is not None and region.high is not None:
+        room = (region.x - region.low).maximum(region.high - region.x)
+        room = (
+            (room / region.scaled(torch.ones_like(room)))
+            .nan_to_num(0, 0)
+            .where(room.isfinite(), torch.inf)
+        )
+        widest = room.amax(dim=1, keepdim=True)
+        delta = delta.minimum(widest.where(widest > 0, delta))
+    return delta.clamp_max(probe.model.layout.largest / 4)
+
+
+def _proved(
+    probe: Probe, capturer: Capturer, backend: lp.Solver, seed: int, reasons: dict[int, str]
+) -> Iterator[Boxes]:
+    """The boxes that can be proved, whose examples leave ``reasons``. The others get theirs."""
+    alike: dict[object, dict[int, Network]] = defaultdict(dict)
+    for index in list(reasons):
+        one = probe.take(slice(index, index + 1))
+        try:
+            network = capturer(lambda x, one=one: one.forward(x[None])[0, 0], one.region.x)  # type: ignore[misc]
+        except UnprovableError as error:
+            # What is in the way of one example's proof is in the way of the others' too.
+            reasons.update(dict.fromkeys(range(index, len(probe.margins)), str(error)))
+            break
+        alike[network.layers][index] = network
+    for networks in alike.values():
+        first = next(iter(networks.values()))
+        units = [len(layer.value) for layer in first.layers]
+        per_example = (2 * max(units, default=0) + len(first.margins)) * (
+            sum(units) + probe.region.x.shape[1]
+        )
+        for some in torch.tensor([*networks]).split(max(1, _VALUES_AT_ONCE // per_example)):
+            own = [networks[index] for index in some.tolist()]
+            boxes, failures = _prove(probe.take(some), own, backend, seed)
+            for index, failure in zip(some.tolist(), failures, strict=True):
+                if failure is None:
+                    del reasons[index]
+                else:
+                    reasons[index] = failure
+            if boxes is not None:
+                yield boxes
+
+
+def _prove(
+    probe: Probe, networks: list[Network], backend: lp.Solver, seed: int
+) -> tuple[Boxes | None, list[str | None]]:
+    region, x = probe.region.to(torch.float64), probe.region.x
+    prover = Prover(networks, region, probe.function.reading.blur, backend)
+    widths, binding, is_proved = prover.run()
+    lower, upper = (probe.model.layout.inwards(c, region.x).to(x) for c in region.corners(widths))
+    # Code outside torch's operations leaves no trace on the tape, so the network is checked.
+    bound = prover.at(upper.cpu().double() - region.x)
+    real = probe.margins_at(upper[None])[0].cpu().double()
+    is_faithful = ((real >= bound - 1e-6 * bound.abs()) | bound.isposinf()).all(dim=1)
+    failures = [
+        "A margin at the input is within the model's rounding of zero."
+        if not proved
+        else "The model computes more than torch's operations show."
+        if not faithful
+        else None
+        for proved, faithful in zip(is_proved.tolist(), is_faithful.tolist(), strict=True)
+    ]
+    kept = is_proved & is_faithful
+    if not kept.any():
+        return None, failures
+    facts = [
+        Facts("proved", float(own.sum()), tuple(binds.nonzero()[:, 0].tolist()), exact=True)
+        for own, binds in zip(widths[kept], binding[kept], strict=True)
+    ]
+    return _finished(
+        probe.take(kept), widths[kept].to(x), lower[kept], upper[kept], facts, None, seed
+    ), failures
+
+
+def _tested(probe: Probe, backend: lp.Solver, seed: int, reasons: list[str]) -> Boxes:
+    plan = schedule(probe)
+    widths, finds = Tester(probe, backend, seed).run()
+    near = finds.rivals.where(finds.shares < plan.reserve + 0.25, POOLED).T.tolist()
+    exact = probe.n_rivals <= plan.thorough[0].rivals
+    facts = [
+        Facts("tested", total, tuple(sorted(set(rivals) - {POOLED})), exact, reason=reason)
+        for total, rivals, reason in zip(widths.sum(dim=1).tolist(), near, reasons, strict=True)
+    ]
+    return _finished(probe, widths, *probe.region.corners(widths), facts, finds, seed)
+
+
+def _finished(
+    probe: Probe,
+    widths: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    facts: list[Facts],
+    known: Finds | None,
+    seed: int,
+) -> Boxes:
+    """The boxes with a counterexample from just beyond each, which shows why it ends there."""
+    plan, region = schedule(probe), probe.region
+    attacker = Attacker(probe, torch.Generator().manual_seed(seed))
+    best = None
+    for factor in _OUTSIDE[plan.halvings == 0 :]:
+        wider = (factor * widths).where(widths > 0, region.caps * factor / 100).minimum(region.caps)
+        finds = attacker.search(
+            *region.corners(wider), plan.outside, None if plan.halvings == 0 else known
+        )
+        if best is not None:
+            finds = replace(finds, shares=finds.shares.where(best.shares >= 0, 1))
+        best = (finds + best).worst(1)
+        if (best.shares < 0).all():
+            break
+    assert best is not None
+    # Walk back towards the box, but stay clear of the boundary and of rounding.
+    start = best.points.clamp(lower, upper)
+    share = attacker.crossings(best, start, best.shares.clamp_min(-1) / 20, plan.halvings)[1]
+    points = start.lerp(best.points, share[..., None])
+    lowest, rivals = probe.margins_at(points)[0].min(dim=1)
+    classes = rivals.where(lowest < 0, -1).tolist()
+    facts = [replace(own, counterexample_class=c) for own, c in zip(facts, classes, strict=True)]
+    return Boxes(
+        region.examples, lower, upper, points[0].where(lowest[:, None] < 0, torch.nan), facts
+    )

@@ -1,0 +1,1 @@
+"""Rows that hold over a whole box, by backward linear bound propagation (CROWN)."""
