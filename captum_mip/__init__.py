@@ -1,12 +1,13 @@
 """Maximally invariant perturbations (Hara et al., arXiv 1806.07004) for Captum."""
 
-from captum_mip import metrics, plots
+from captum_mip import conditions, metrics, plots
 from captum_mip._api.attribution import MaximalInvariantPerturbation
 from captum_mip._api.explanation import Explanation
 from captum_mip._api.layer import LayerMaximalInvariantPerturbation
 from captum_mip._api.options import Options
 from captum_mip.patches import patch_mask
 from captum_mip.ranges import RangeTable, range_table
+from captum_mip.tables import TableExplainer
 
 __all__ = [
     "Explanation",
@@ -14,6 +15,8 @@ __all__ = [
     "MaximalInvariantPerturbation",
     "Options",
     "RangeTable",
+    "TableExplainer",
+    "conditions",
     "metrics",
     "patch_mask",
     "plots",

@@ -81,7 +81,7 @@ def masking_curve(
     levels = _check_shares(shares)
     sign = -1 if flag("highest_first", highest_first) else 1
     seed = options.seed(seed)
-    meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output)
+    meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output, gradients=False)
     passed = options.Options(
         additional_forward_args=additional_forward_args, internal_batch_size=internal_batch_size
     )

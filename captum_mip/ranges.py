@@ -1,8 +1,10 @@
 """One example's box as a table, in the user's units and with the user's names."""
 
+import html
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -34,8 +36,8 @@ class RangeTable:
         is_single: Whether the numbers are those of a float32 model, with its few digits.
     """
 
-    features: tuple[str, ...]
-    columns: dict[str, tuple[float, ...]]
+    features: tuple[Hashable, ...]
+    columns: dict[str, tuple[Any, ...]]
     units: tuple[float, ...]
     guarantee: Guarantee
     reason: str | None
@@ -52,34 +54,127 @@ class RangeTable:
         """A data frame, indexed by feature, whose ``box`` column says the kind of box."""
         import pandas
 
-        index = pandas.Index(self.features, name="feature")
+        index = pandas.Index(self.features, name="feature", tupleize_cols=False)
         return pandas.DataFrame(self.columns, index=index).assign(box=self.box_kind)
 
     def cell(self, column: str, index: int) -> str:
         """A number as text. An end is rounded inwards, so that what is printed holds too."""
         if column == "score":
             return f"{self.columns[column][index]:.4g}"
+        own = self.columns[column][index]
+        if not isinstance(own, float) or math.isnan(self.columns["lower"][index]):
+            return text(own)
         number, value, lower, upper = (
             Decimal(str(np.float32(own) if self.is_single else own))
             for own in (self.columns[name][index] for name in (column, "value", "lower", "upper"))
         )
         return _rounded(number, column, value, lower, upper)
 
-    def __repr__(self) -> str:
-        cells = [
-            [name, *(self.cell(name, i) for i in range(len(self.features)))]
-            for name in self.columns
+    @property
+    def title(self) -> str:
+        aim = f" for target {self.target}" if self.target >= 0 else ""
+        return f"Ranges{aim}, all at once ({self.box_kind})"
+
+    def _grid(self) -> list[list[str]]:
+        """The header, and a line for each feature."""
+        lines = [
+            [str(name), *(self.cell(c, i) for c in self.columns)]
+            for i, name in enumerate(self.features)
         ]
-        names = ["feature", *self.features]
-        columns = [[name.ljust(max(map(len, names))) for name in names]]
-        columns += [[cell.rjust(max(16, 2 + max(map(len, own)))) for cell in own] for own in cells]
-        lines = [f"Ranges for target {self.target}, all at once ({self.box_kind})"]
-        lines += map("".join, zip(*columns, strict=True))
-        if self.guarantee == "tested":
-            lines.append(f"Why there is no proof: {self.reason}")
+        return [["feature", *self.columns], *lines]
+
+    def _notes(self) -> list[str]:
+        notes = [f"Why there is no proof: {self.reason}"] * (self.guarantee == "tested")
         if self.counterexample_class is not None:
-            lines.append(f"The counterexample is of class {self.counterexample_class}.")
-        return "\n".join(lines)
+            notes.append(f"The counterexample is of class {self.counterexample_class}.")
+        return notes
+
+    def __repr__(self) -> str:
+        names, *others = zip(*self._grid(), strict=True)
+        columns = [[name.ljust(max(map(len, names))) for name in names]]
+        columns += [[cell.rjust(max(16, 2 + max(map(len, own)))) for cell in own] for own in others]
+        return "\n".join([self.title, *map("".join, zip(*columns, strict=True)), *self._notes()])
+
+    def _repr_html_(self) -> str:
+        header, *lines = self._grid()
+        rows = [_html_row(header, "th"), *(_html_row(line, "td") for line in lines)]
+        caption = html.escape(" ".join([f"{self.title}.", *self._notes()]))
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        start = f'<table class="tex2jax_ignore mathjax_ignore"><caption>{caption}</caption>'
+        return "".join([start, *rows, "</table>"])
+
+
+@dataclass(frozen=True)
+class Track:
+    """What a plot shows of one feature of a frame, beyond its table.
+
+    Attributes:
+        places: Of a number: its value, its two ends and those alone, as shares of its range.
+        categories: Of a categorical feature: all of them, the row's own first.
+        alone: Those that it may take while all else stays.
+        at_limit: Whether a number's lower and upper end are just those of its range.
+    """
+
+    places: tuple[float, ...] = ()
+    categories: tuple[Any, ...] = ()
+    alone: tuple[Any, ...] = ()
+    at_limit: tuple[bool, bool] = (False, False)
+
+
+@dataclass(frozen=True, repr=False)
+class FrameTable(RangeTable):
+    """The ranges of a frame's row, as :class:`TableExplainer` gives them."""
+
+    tracks: tuple[Track, ...]
+
+    def _range(self, index: int, alone: bool) -> str:
+        track, prefix = self.tracks[index], "alone_" * alone
+        if track.categories:
+            *most, last = map(text, track.alone if alone else self.columns["allowed"][index])
+            return f"{', '.join(most)} or {last}" if most else last
+        lower, upper = (self.cell(prefix + end, index) for end in ("lower", "upper"))
+        return lower if lower == upper else f"{lower} to {upper}"
+
+    def _grid(self) -> list[list[str]]:
+        lines = [
+            [
+                str(name),
+                self._range(i, False),
+                self.cell("value", i),
+                self._range(i, True),
+                f"{score:.2f}",
+            ]
+            for i, (name, score) in enumerate(
+                zip(self.features, self.columns["score"], strict=True)
+            )
+        ]
+        for line in lines:
+            line[3] = "the same" if line[3] == line[1] else line[3]
+        return [["feature", "may be", "is", "alone, may be", "score"], *lines]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{name}: {joint}  (is {value}; "
+            + f"alone {alone}; " * (alone != "the same")
+            + f"score {score})"
+            for name, joint, value, alone, score in self._grid()[1:]
+        ]
+        return "\n".join([self.title, *lines, *self._notes()])
+
+
+def text(value: object) -> str:
+    """A value of a frame as a reader would write it."""
+    shown = str(value)
+    if not isinstance(value, str) and shown in ("None", "nan", "NaT", "<NA>"):
+        return "missing"
+    return shown.removesuffix(" 00:00:00") if isinstance(value, datetime) else shown
+
+
+def _html_row(cells: list[str], tag: str) -> str:
+    joined = "".join(
+        f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells
+    )
+    return f"<tr>{joined}</tr>"
 
 
 def _rounded(number: Decimal, column: str, value: Decimal, lower: Decimal, upper: Decimal) -> str:
@@ -141,7 +236,7 @@ def range_table(
     units = _row(explanation.scale, n_examples, example)
     classes = explanation.counterexample_class
     return RangeTable(
-        _names(feature_names, len(units)),
+        checked_names(feature_names, len(units)),
         columns,
         units,
         explanation.guarantee[example],
@@ -158,7 +253,8 @@ def _row(field: Tensor | tuple[Tensor, ...], n_examples: int, example: int) -> t
     return tuple(torch.cat(rows).tolist())
 
 
-def _names(feature_names: Iterable[object] | None, count: int) -> tuple[str, ...]:
+def checked_names(feature_names: Iterable[object] | None, count: int) -> tuple[str, ...]:
+    """``count`` names, by default the features' numbers."""
     if isinstance(feature_names, str):
         raise TypeError(f"feature_names must be one name per feature; found {feature_names!r}.")
     names = tuple(map(str, range(count) if feature_names is None else feature_names))

@@ -24,6 +24,8 @@ PARTS = [
     "ranges",
     "metrics",
     "plots",
+    "tables",
+    "llm",
     "__init__",
 ]
 

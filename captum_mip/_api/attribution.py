@@ -9,7 +9,6 @@ from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
 from captum_mip._api.baselines import check_baselines
-from captum_mip._api.call import run
 from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation, Inputs
 from captum_mip._api.features import check_inputs
@@ -39,6 +38,9 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         keep: Another condition in place of the class: a function ``keep(output, original)``
             that returns margins of shape ``[N]`` or ``[N, k]``, which must stay non-negative.
             It gets the model's raw output, and row for row its output at the input.
+        gradients: ``False`` only calls the model, which may then be any function and return a
+            NumPy array. A point costs a call for each group, a group is swapped whole with its
+            baseline, inputs may be integers, and ranges are sampled.
         output: ``"logits"``, ``"softmax"``, ``"log_softmax"`` or ``"sigmoid"``: what the model
             returns, where that cannot be seen.
 
@@ -63,9 +65,10 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         tolerance: float | None = None,
         class_dim: int | None = None,
         keep: Keep = None,
+        gradients: bool = True,
         output: Output = None,
     ) -> None:
-        meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output)
+        meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output, gradients)
         Explainer.__init__(self, forward_func, solver, meaning)
         Attribution.__init__(self, forward_func)
 
@@ -115,8 +118,11 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
         return self._run(inputs, options, target, feature_mask, n_samples, check_refine(refine))
 
     def _run(self, inputs: object, options: Options, *arguments: Any) -> Any:
-        tensors, is_tuple = check_inputs(inputs), isinstance(inputs, tuple)
+        tensors, is_tuple = (
+            check_inputs(inputs, not self._meaning.gradients),
+            isinstance(inputs, tuple),
+        )
         baselines = check_baselines(tensors, is_tuple, options)
         subject = Subject(self.forward_func, tensors, is_tuple, baselines, clean_inputs(tensors))
         with evaluating(self.forward_func):
-            return run(self, subject, options, *arguments)
+            return self._answer(subject, options, *arguments)

@@ -23,7 +23,11 @@ def check_baselines(inputs: Tensors, is_tuple: bool, passed: options.Options) ->
     """
     value: Any = passed.get("baselines")
     if value is None:
-        return None
+        # Token ids head for id 0, unless the region around them is asked for.
+        is_around = any(passed.get(name) is not None for name in ("scale", "delta", "penalty"))
+        if is_around or all(tensor.is_floating_point() for tensor in inputs):
+            return None
+        value = 0
     if passed.get("penalty") is not None:
         raise ValueError(
             "baselines and penalty exclude each other: the paper's LP has no baseline."

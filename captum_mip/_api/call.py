@@ -1,20 +1,20 @@
 """One call, block by block, so that memory does not grow with the batch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from captum_mip import _lp as lp
-from captum_mip._api.explainer import Explainer
-from captum_mip._api.explanation import Explanation
 from captum_mip._api.features import Features, check_codes
+from captum_mip._api.meaning import Meaning
 from captum_mip._api.options import Options, Refine, check_options
 from captum_mip._api.question import Subject, ask
+from captum_mip._api.scores import Unsaid
 from captum_mip._api.targets import Target
 from captum_mip._boxes.boxes import Boxes
 from captum_mip._boxes.holding import holding_boxes
@@ -31,23 +31,24 @@ from captum_mip._warn import warn
 
 # Values held in the rows of one block: more examples per block cost less Python each.
 _VALUES_PER_BLOCK = 2**24
-_LIKE_INPUTS = ("attributions", "lower", "upper", "counterexample")
 
 
 def run(
-    explainer: Explainer,
+    meaning: Meaning,
+    solver_name: lp.SolverName,
     subject: Subject,
     options: Options,
     target: Target,
     feature_mask: object,
     n_samples: int | None,
-    refine: Refine | Literal["map"],
+    unsaid: Unsaid,
+    finish: Callable[["Call"], Any],
 ) -> Any:
-    """Check a call and run it: ``attribute`` if ``refine`` is "map", and otherwise ``explain``."""
-    settings, solver = check_options(n_samples, options), lp.Solver(explainer._solver)
+    """Check a call, try the model, and let ``finish`` put the blocks' results together."""
+    settings, solver = check_options(n_samples, options), lp.Solver(solver_name)
     shown = flag("show_progress", options.get("show_progress", False))
-    features = Features.checked(subject.inputs, feature_mask, options, subject.baselines)
-    for tensor in subject.inputs:
+    features = Features.checked(subject, feature_mask, options)
+    for tensor in filter(Tensor.is_floating_point, subject.inputs):
         if settings.delta is not None and 2 * settings.delta > torch.finfo(tensor.dtype).max:
             raise ValueError(
                 f"delta must be at most half of the largest {tensor.dtype}, as scores reach 2δ; "
@@ -56,12 +57,9 @@ def run(
     solver.check()
 
     def answer(question: Question) -> Any:
-        call = Call(question, features, settings, solver, shown, subject.is_tuple, subject.cells)
-        return call.attribute() if refine == "map" else call.explain(refine)
+        return finish(Call(question, subject, features, settings, solver, shown))
 
-    return ask(
-        subject, explainer._meaning, target, options, "near" if refine == "map" else "ask", answer
-    )
+    return ask(subject, meaning, target, options, unsaid, answer)
 
 
 @dataclass(frozen=True)
@@ -69,62 +67,35 @@ class Call:
     """The checked arguments of a call."""
 
     question: Question
+    subject: Subject
     features: Features
     settings: Settings
     solver: lp.Solver
     show_progress: bool
-    is_tuple: bool
-    cells: Tensors | None
 
     @property
     def layout(self) -> Layout:
         return self.question.reading.model.layout
 
-    def attribute(self) -> Any:
-        """The scores alone."""
-        result = _Result(self.layout)
-        for probe in self._probes():
+    def shaped(self, tensors: Tensors) -> Any:
+        """A tuple or a tensor, as the inputs were."""
+        return tensors if self.subject.is_tuple else tensors[0]
+
+    def maps(self) -> Iterator[Tensor]:
+        """Each block's scores, [examples, features]."""
+        for probe in self._probes(swaps_whole=self.features.baselines is not None):
             self._behind(probe, must_hold=False)
             if self.settings.penalty is None:
-                result.put(self._path_scores(probe, self.settings))
+                yield self._path_scores(probe, self.settings)
             else:
-                result.put(self._linearised(probe, self.settings, "")[0])
-        return self._shaped(result.tensors)
+                yield self._linearised(probe, self.settings, "")[0]
 
-    def explain(self, refine: Refine) -> Explanation[Any]:
-        """The scores and the boxes."""
-        results = {name: _Result(self.layout) for name in _LIKE_INPUTS}
-        targets, facts, largest = [], [], self.layout.largest
-        capturer = None if refine == "tested" else Capturer()
-        for probe in self._probes():
-            scores, boxes = self._explained(probe, refine, capturer)
-            corners = boxes.lower.clamp_min(-largest), boxes.upper.clamp_max(largest)
-            for result, values in zip(
-                results.values(), (scores, *corners, boxes.counterexample), strict=True
-            ):
-                result.put(values)
-            targets.append(probe.target)
-            facts += boxes.facts
-        inputs, dtype, device = self.layout.inputs, self.layout.dtype, self.layout.device
-        units = zip(self.features.scales or [torch.ones(())] * len(inputs), inputs, strict=True)
-        shaped = {name: self._shaped(result.tensors) for name, result in results.items()}
-        holds = [own.guarantee != "linearised" for own in facts]
-        classes = torch.tensor([own.counterexample_class for own in facts], device=device)
-        return Explanation(
-            **shaped | ({} if any(holds) else {"counterexample": None}),
-            inputs=self._shaped(tuple(tensor.clone() for tensor in inputs)),
-            scale=self._shaped(tuple(s.to(like, copy=True).expand_as(like) for s, like in units)),
-            target=torch.cat(targets),
-            guarantee=tuple(own.guarantee for own in facts),
-            reason=tuple(own.reason for own in facts),
-            slack=torch.tensor([own.slack for own in facts], dtype=dtype, device=device),
-            objective=torch.tensor([own.objective for own in facts], dtype=dtype, device=device),
-            rivals=tuple(own.rivals for own in facts),
-            exact=torch.tensor([own.exact for own in facts], device=device),
-            solver=self.solver.settled(),
-            refined=all(holds),
-            counterexample_class=classes if any(holds) else None,
-        )
+    def boxes(self, refine: Refine) -> Iterator[tuple[Tensor, Tensor, Boxes]]:
+        """Each block's targets, scores and boxes."""
+        is_provable = self.question.reading.model.gradients or self.subject.is_provable
+        capturer = Capturer() if is_provable and refine != "tested" else None
+        for probe in self._probes(swaps_whole=False):
+            yield probe.target, *self._explained(probe, refine, capturer)
 
     def _explained(
         self, probe: Probe, refine: Refine, capturer: Capturer | None
@@ -137,7 +108,7 @@ class Call:
                 probe, settings, capturer, self.solver
             ) if refine else boxes
         if refine is False:
-            for_map, for_box = shared_budget(settings, path_points(probe.region, settings))
+            for_map, for_box = shared_budget(settings, path_points(probe, settings))
             scores, boxes = self._linearised(
                 probe, for_box, "refine=False asked for the paper's box."
             )
@@ -152,22 +123,30 @@ class Call:
 
     def _linearised(self, probe: Probe, settings: Settings, reason: str) -> tuple[Tensor, Boxes]:
         """The paper's scores and boxes."""
+        if probe.region.whole is not None:
+            raise ValueError(
+                "Integer inputs have no linearised box. Leave out penalty and refine=False, and "
+                "explain the predicted class."
+            )
         state = Linearised.of(probe, settings)
         widths, boxes = state.solve(self.solver, reason)
         return paper_scores(state.probe, widths, state.rows, settings.signed), boxes
 
-    def _probes(self) -> Iterator[Probe]:
+    def _probes(self, swaps_whole: bool) -> Iterator[Probe]:
         model = self.question.reading.model
         size = model.points_per_pass
         if model.splittable:
             per_example = (
                 2 * sum(self.layout.sizes) * most_rows(self.settings, model.sample[0].numel())
             )
+            if not model.gradients:  # A margin for each group and rival.
+                per_example += 8 * model.sample[0].numel() * min(sum(self.layout.sizes), 2**10)
             size = max(1, min(size, _VALUES_PER_BLOCK // per_example))
         hidden = not self.show_progress
         with tqdm(total=self.layout.n_examples, unit="example", disable=hidden) as progress:
             for region in self.features.regions(self.layout, size):
-                check_codes(region, self.question.codes)
+                if model.gradients or not swaps_whole:
+                    check_codes(region, self.question.codes)
                 probe = Probe.start(self.question, region)
                 yield probe
                 progress.update(len(region.x))
@@ -196,23 +175,9 @@ class Call:
         return is_behind
 
     def _path_scores(self, probe: Probe, settings: Settings) -> Tensor:
-        if self.cells is not None and self.features.masks is None:
-            groups = Groups.from_mask(self.layout.flatten(self.cells, slice(1), torch.int64))
+        if self.subject.cells is not None and self.features.masks is None:
+            groups = Groups.from_mask(
+                self.layout.flatten(self.subject.cells, slice(1), torch.int64)
+            )
             probe = replace(probe, region=replace(probe.region, groups=groups))
         return path_scores(probe, settings, self.solver)
-
-    def _shaped(self, tensors: Tensors) -> Any:
-        return tensors if self.is_tuple else tensors[0]
-
-
-class _Result:
-    """Tensors like the inputs, filled in the order of the examples."""
-
-    def __init__(self, layout: Layout) -> None:
-        self._layout, self._start = layout, 0
-        self.tensors = tuple(like.new_empty(like.shape) for like in layout.inputs)
-
-    def put(self, values: Any) -> None:
-        for tensor, part in zip(self.tensors, self._layout.unflatten(values), strict=True):
-            tensor[self._start : self._start + len(part)] = part
-        self._start += len(values)

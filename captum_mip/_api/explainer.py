@@ -2,11 +2,16 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from functools import partial
+from typing import Any, Literal, NoReturn, TypeVar
 
 from captum_mip import _lp as lp
+from captum_mip._api.call import run
 from captum_mip._api.meaning import Meaning
-from captum_mip._api.options import Options
+from captum_mip._api.options import Options, Refine
+from captum_mip._api.question import Subject
+from captum_mip._api.results import attributions, explanation
+from captum_mip._api.targets import Target
 from captum_mip._checks import describe
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -26,6 +31,21 @@ class Explainer:
         if not callable(forward_func):
             raise TypeError(f"forward_func must be callable; found {describe(forward_func)}.")
         self._solver, self._meaning = lp.Solver(solver).choice, meaning
+
+    def _answer(
+        self,
+        subject: Subject,
+        options: Options,
+        target: Target,
+        feature_mask: object,
+        n_samples: int | None,
+        refine: Refine | Literal["map"],
+    ) -> Any:
+        """The result of ``attribute`` if ``refine`` is "map", and otherwise of ``explain``."""
+        arguments = self._meaning, self._solver, subject, options, target, feature_mask, n_samples
+        if refine == "map":
+            return run(*arguments, "near", attributions)
+        return run(*arguments, "ask", partial(explanation, refine=refine))
 
     def attribute_future(self, *args: object, **kwargs: object) -> NoReturn:
         """Not available, as in Captum's gradient methods."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_mip._api.options import Options
+from captum_mip._api.question import Subject
 from captum_mip._boxes.plan import check_size
 from captum_mip._checks import as_tensor, describe, require_finite
 from captum_mip._region import Groups, Layout, Region, Tensors
@@ -37,8 +38,8 @@ def check_inputs(inputs: object, allow_integers: bool = False) -> Tensors:
         if not (allow_integers or tensor.is_floating_point()):
             raise TypeError(
                 f"inputs must be floating-point; found {describe(tensor)}. For token ids, use "
-                "LayerMaximalInvariantPerturbation on the embedding layer; pass other integer "
-                "tensors in additional_forward_args."
+                "LayerMaximalInvariantPerturbation on the embedding layer, or gradients=False; "
+                "pass other integer tensors in additional_forward_args."
             )
         if not tensor.dim() or not tensor.numel():
             raise ValueError(f"inputs must have rows and features; found {describe(tensor)}.")
@@ -96,13 +97,17 @@ def check_bounds(bounds: object, inputs: Tensors) -> tuple[Tensors, Tensors] | N
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise TypeError(f"bounds must be a pair (low, high); found {describe(bounds)}.")
     lows, highs = (
-        tuple(map(Tensor.to, broadcast_option("bounds", side, inputs, open_end), inputs))
+        tuple(map(_rounded, broadcast_option("bounds", side, inputs, open_end), inputs))
         for side, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
     )
     for low, high in zip(lows, highs, strict=True):
         if not (low <= high).all():
             raise ValueError("bounds must be a pair (low, high) of numbers with low <= high.")
     return lows, highs
+
+
+def _rounded(bound: Tensor, like: Tensor) -> Tensor:
+    return bound.to(like) if like.is_floating_point() else bound.cpu()
 
 
 def check_codes(region: Region, codes: Tensor | None) -> None:
@@ -113,11 +118,13 @@ def check_codes(region: Region, codes: Tensor | None) -> None:
     moves = (values == values.round()).all(dim=0) & region.scaled(torch.ones_like(region.x))[
         :, codes
     ].any(dim=0)
+    moves = moves if region.whole is None else moves & ~region.whole[0, codes]
     if moves.any():
         raise ValueError(
             f"The model casts features {codes[moves].tolist()[:10]} to integers, so they are "
-            "category codes, which cannot move by a little. Freeze them with a scale of zero, or "
-            "explain their embeddings with LayerMaximalInvariantPerturbation."
+            "category codes, which cannot move by a little. Freeze them with a scale of zero, "
+            "explain their embeddings with LayerMaximalInvariantPerturbation, or use "
+            "TableExplainer."
         )
 
 
@@ -145,22 +152,28 @@ class Features:
     scales: Tensors | None = None
     bounds: tuple[Tensors, Tensors] | None = None
     baselines: Tensors | None = None
+    whole: Tensor | None = None
+    choices: Tensor | None = None
 
     @classmethod
-    def checked(
-        cls, inputs: Tensors, feature_mask: object, options: Options, baselines: Tensors | None
-    ) -> "Features":
+    def checked(cls, subject: Subject, feature_mask: object, options: Options) -> "Features":
+        inputs = subject.inputs
         masks = check_mask(feature_mask, inputs)
         if masks is None:
             check_size(sum(tensor[0].numel() for tensor in inputs))
         for tensor in inputs:
             require_finite("The input", tensor)
         scales = check_scale(options.get("scale"), inputs)
-        return cls(masks, scales, check_bounds(options.get("bounds"), inputs), baselines)
+        bounds = check_bounds(options.get("bounds"), inputs)
+        return cls(masks, scales, bounds, subject.baselines, subject.whole, subject.choices)
 
     def regions(self, layout: Layout, size: int) -> Iterator[Region]:
         """The batch in blocks of at most ``size`` examples."""
         groups = Groups(None, sum(layout.sizes))
+        whole, choices = (None if t is None else t[None] for t in (self.whole, self.choices))
+        if any(integers := [not tensor.is_floating_point() for tensor in layout.inputs]):
+            marks = torch.tensor(integers).repeat_interleave(torch.tensor(layout.sizes))
+            whole = marks[None].to(layout.device)
         for start in range(0, layout.n_examples, size):
             some = slice(start, min(start + size, layout.n_examples))
             if self.masks is not None and (not start or max(map(len, self.masks)) > 1):
@@ -174,7 +187,9 @@ class Features:
                 low, high = low.minimum(x), high.maximum(x)
             baselines = None if self.baselines is None else _flat(self.baselines, layout, some)
             examples = torch.arange(some.start, some.stop)
-            yield Region(examples, x, groups, layout.shapes, scale, low, high, baselines)
+            yield Region(
+                examples, x, groups, layout.shapes, scale, low, high, baselines, whole, choices
+            )
 
 
 def _flat(baselines: Tensors, layout: Layout, examples: slice) -> Tensor:

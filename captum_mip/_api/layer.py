@@ -12,7 +12,6 @@ from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
 from captum_mip._api.baselines import check_baselines
-from captum_mip._api.call import run
 from captum_mip._api.explainer import Explainer, with_options
 from captum_mip._api.explanation import Explanation
 from captum_mip._api.features import check_inputs
@@ -26,8 +25,6 @@ from captum_mip._model.guard import evaluating
 from captum_mip._model.tap import LayerTap
 from captum_mip._region import Tensors
 
-# Without any of these, token ids head for id 0.
-_COURSE = ("baselines", "scale", "delta", "penalty")
 # Each reference costs a pass up to the layer.
 _MOST_REFERENCES = 16
 
@@ -61,9 +58,10 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         tolerance: float | None = None,
         class_dim: int | None = None,
         keep: Keep = None,
+        gradients: bool = True,
         output: Output = None,
     ) -> None:
-        meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output)
+        meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output, gradients)
         Explainer.__init__(self, forward_func, solver, meaning)
         if not isinstance(layer, nn.Module) or isinstance(layer, torch.jit.ScriptModule):
             raise TypeError(
@@ -127,8 +125,6 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         tensors = check_inputs(inputs, allow_integers=True)
         baselines = check_baselines(tensors, isinstance(inputs, tuple), options)
         has_ids = not all(tensor.is_floating_point() for tensor in tensors)
-        if has_ids and all(options.get(name) is None for name in _COURSE):
-            baselines = tuple(torch.zeros_like(tensor[None, :1]) for tensor in tensors)
         tap = LayerTap(self.forward_func, self.layer, flag("attribute_to_layer_input", at_input))
         with evaluating(self.forward_func), tap.attached():
             activations = check_inputs(tap.read(*tensors, *extra))
@@ -144,7 +140,7 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
             cells = tuple(_tokens(activations, self.layer)) if has_ids and ends else None
             subject = Subject(tap.forward, activations, len(activations) > 1, ends, clean, cells)
             passed: Options = {**options, "additional_forward_args": (*tensors, *extra)}
-            return run(self, subject, passed, target, feature_mask, n_samples, refine)
+            return self._answer(subject, passed, target, feature_mask, n_samples, refine)
 
 
 def _activations_at(

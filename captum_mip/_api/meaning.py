@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from captum_mip._checks import describe, positive_number, real_number, whole_number
+from captum_mip._checks import describe, flag, positive_number, real_number, whole_number
 from captum_mip._model.squash import NAMED
 from captum_mip.conditions import Condition
 from captum_mip.conditions._function import Function
@@ -24,6 +24,7 @@ class Meaning:
     class_dim: int | None
     keep: Condition | None
     output: Output
+    gradients: bool
 
     @classmethod
     def checked(
@@ -33,6 +34,7 @@ class Meaning:
         class_dim: int | None,
         keep: Keep,
         output: Output,
+        gradients: bool,
     ) -> "Meaning":
         said = {"threshold": threshold, "tolerance": tolerance, "keep": keep}
         if len(given := [name for name, value in said.items() if value is not None]) > 1:
@@ -51,6 +53,7 @@ class Meaning:
             None if class_dim is None else int(class_dim),
             keep,
             output,
+            flag("gradients", gradients),
         )
 
     @property

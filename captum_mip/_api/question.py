@@ -31,6 +31,8 @@ class Subject:
         baselines: What the map heads for, each of shape [references, 1 or examples, ...].
         clean: Under a ``NoiseTunnel``, those tensors without noise.
         cells: The mask of a map for which none is given.
+        whole: [features], with ``choices`` as in :class:`Region`.
+        is_provable: Boxes may be proved although the model is not differentiated.
     """
 
     forward_func: Callable[..., Any]
@@ -39,6 +41,9 @@ class Subject:
     baselines: Tensors | None = None
     clean: Tensors | None = None
     cells: Tensors | None = None
+    whole: Tensor | None = None
+    choices: Tensor | None = None
+    is_provable: bool = False
 
 
 def ask(
@@ -70,6 +75,7 @@ def ask(
             size,
             n_indices,
             may_split,
+            meaning.gradients,
         )
         if raw is None:
             found = ask_about_scores(meaning, model, trial, indices, rivals, unsaid)

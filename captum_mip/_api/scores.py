@@ -39,10 +39,12 @@ def ask_about_scores(
     unsaid: Unsaid,
 ) -> Question:
     """The reading, the condition and each example's target."""
-    if not trial.output.is_floating_point():
+    is_count = meaning.is_of_a_value and not model.gradients
+    if not (trial.output.is_floating_point() or is_count):
         raise ValueError(
-            "forward_func must return scores, not labels; found an output of dtype "
-            f"{trial.output.dtype}, from which no gradient reaches the input."
+            "forward_func must return scores, such as those of predict_proba, and not labels; "
+            f"found an output of dtype {trial.output.dtype}, from which no gradient reaches "
+            "the input."
         )
     if not trial.output.numel():
         raise ValueError(f"The model's output must not be empty; found {describe(trial.output)}.")

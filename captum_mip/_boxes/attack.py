@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from captum_mip._rows.probe import Graph, Probe
+from captum_mip._rows.probe import Probe
+from captum_mip._rows.slopes import Graph
 
 # Without momentum, a climb on a deep network zigzags across the ReLUs' kinks and stalls.
 _MOMENTUM = 0.7

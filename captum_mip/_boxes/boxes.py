@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -27,24 +27,41 @@ class Facts:
 
 @dataclass(frozen=True)
 class Boxes:
-    """The tensors are [examples, features], and ``examples`` their places in the batch."""
+    """The tensors are [examples, features], and ``examples`` their places in the batch.
+
+    The ends for each feature alone are known without gradients, and are otherwise the box's.
+    """
 
     examples: Tensor
     lower: Tensor
     upper: Tensor
     counterexample: Tensor
+    alone_lower: Tensor
+    alone_upper: Tensor
     facts: list[Facts]
+
+    @classmethod
+    def of(
+        cls,
+        examples: Tensor,
+        lower: Tensor,
+        upper: Tensor,
+        facts: list[Facts],
+        counterexample: Tensor | None = None,
+    ) -> "Boxes":
+        met = lower * torch.nan if counterexample is None else counterexample
+        return cls(examples, lower, upper, met, lower, upper, facts)
 
     @classmethod
     def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
         """All of ``parts``, in the order of their examples."""
         order = torch.cat([part.examples for part in parts]).argsort()
         facts = [each for part in parts for each in part.facts]
-        tensors: list[Any] = [
-            torch.cat([getattr(part, field.name) for part in parts])[order]
-            for field in fields(cls)[:-1]
-        ]
-        return cls(*tensors, [facts[index] for index in order.tolist()])
+        names = [field.name for field in fields(cls) if field.name != "facts"]
+        tensors = {
+            name: torch.cat([getattr(part, name) for part in parts])[order] for name in names
+        }
+        return cls(**tensors, facts=[facts[index] for index in order.tolist()])
 
 
 @dataclass(frozen=True)
@@ -71,7 +88,8 @@ class Cuts:
             t.detach().cpu().double().numpy() for t in (self.coefficients, self.limits, self.caps)
         )
         found = [
-            torch.from_numpy(lp.largest_volume(*own, backend)) for own in zip(*arrays, strict=True)
+            torch.from_numpy(lp.largest_volume(a, b, c, backend))
+            for a, b, c in zip(*arrays, strict=True)
         ]
         return torch.stack(found).to(self.caps.dtype).to(self.caps.device)
 

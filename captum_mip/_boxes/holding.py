@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from captum_mip import _lp as lp
+from captum_mip._boxes.alone import alone
 from captum_mip._boxes.attack import Attacker, Finds
 from captum_mip._boxes.boxes import Boxes, Facts
 from captum_mip._boxes.plan import Settings
 from captum_mip._boxes.proved import Prover
+from captum_mip._boxes.sampled import Sampler
 from captum_mip._boxes.tested import Tester, schedule
 from captum_mip._region.sizes import value_range
 from captum_mip._rows.bounds.network import Capturer, Network
@@ -37,27 +39,55 @@ def holding_boxes(
         else probe.region.x.new_full((1, 1), settings.delta)
     )
     probe = replace(probe, region=replace(probe.region, delta=delta.expand(len(probe.margins), 1)))
-    reasons = dict.fromkeys(range(len(probe.margins)), 'refine="tested" asked for none.')
-    parts = (
-        [] if capturer is None else list(_proved(probe, capturer, backend, settings.seed, reasons))
+    unasked = (
+        'refine="tested" asked for none.' if probe.model.gradients else "The model is only called."
     )
-    per_example = schedule(probe).again.starts * probe.model.cost // 8 + probe.region.x.shape[
-        1
-    ] * min(probe.n_rivals, 1024)
-    for some in (
-        torch.tensor([*reasons], dtype=torch.long).split(max(1, _VALUES_AT_ONCE // per_example))
-        if reasons
-        else ()
-    ):
+    reasons = dict.fromkeys(range(len(probe.margins)), unasked)
+    parts = [] if capturer is None else [*_proved(probe, capturer, backend, settings.seed, reasons)]
+    if not probe.model.gradients:
+        return _sampled(probe, parts, reasons, settings.seed)
+    rows = probe.region.x.shape[1] * min(probe.n_rivals, 1024)
+    size = max(1, _VALUES_AT_ONCE // (schedule(probe).again.starts * probe.model.cost // 8 + rows))
+    for some in torch.tensor([*reasons]).split(size) if reasons else ():
         parts.append(
             _tested(probe.take(some), backend, settings.seed, [reasons[i] for i in some.tolist()])
         )
     return Boxes.joined(parts)
 
 
+def _sampled(probe: Probe, proved: list[Boxes], reasons: dict[int, str], seed: int) -> Boxes:
+    """``proved``, and a sampled box for each example that has a reason against a proof."""
+    parts, limits = list(proved), alone(probe)
+    for index, reason in reasons.items():
+        one = probe.take(slice(index, index + 1))
+        sampler = Sampler(one, seed)
+        widths = sampler.run(limits[index, None])
+        lower, upper = one.region.corners(widths)
+        rivals = () if sampler.rival < 0 else (sampler.rival,)
+        facts = Facts("sampled", float(widths.sum()), rivals, True, 0.0, reason, sampler.rival)
+        parts.append(Boxes.of(one.region.examples, lower, upper, [facts], sampler.counterexample))
+    lower, upper = probe.region.corners(limits)
+    return replace(Boxes.joined(parts), alone_lower=lower, alone_upper=upper)
+
+
 def _default_delta(probe: Probe) -> Tensor:
     """[examples, 1]: as for the linearised box, but not inflated by a saturated model."""
     region, span = probe.region, value_range(probe.region)
+    delta = _from_gradient(probe, span) if probe.model.gradients else span
+    if region.low is not None and region.high is not None:
+        room = (region.x - region.low).maximum(region.high - region.x)
+        room = (
+            (room / region.scaled(torch.ones_like(room)))
+            .nan_to_num(0, 0)
+            .where(room.isfinite(), torch.inf)
+        )
+        widest = room.amax(dim=1, keepdim=True)
+        delta = delta.minimum(widest.where(widest > 0, delta))
+    return delta.clamp_max(probe.model.layout.largest / 4)
+
+
+def _from_gradient(probe: Probe, span: Tensor) -> Tensor:
+    region = probe.region
     at_input = Copies(region, torch.zeros_like(span), 0)
     # Rivals on opposite sides would cancel in a pooled gradient.
     (tangent,) = pointwise_tangents(probe, at_input, [0], probe.nearest_rivals(1).T)
@@ -70,16 +100,7 @@ def _default_delta(probe: Probe) -> Tensor:
         breaks = probe.margins_at(points).amin(dim=2, keepdim=True) < 0
         least = sizes.where(breaks, torch.inf).amin(dim=0)
         delta = delta.minimum(span.where(least.isinf(), 3 * least))
-    if region.low is not None and region.high is not None:
-        room = (region.x - region.low).maximum(region.high - region.x)
-        room = (
-            (room / region.scaled(torch.ones_like(room)))
-            .nan_to_num(0, 0)
-            .where(room.isfinite(), torch.inf)
-        )
-        widest = room.amax(dim=1, keepdim=True)
-        delta = delta.minimum(widest.where(widest > 0, delta))
-    return delta.clamp_max(probe.model.layout.largest / 4)
+    return delta
 
 
 def _proved(
@@ -122,8 +143,9 @@ def _prove(
     widths, binding, is_proved = prover.run()
     lower, upper = (probe.model.layout.inwards(c, region.x).to(x) for c in region.corners(widths))
     # Code outside torch's operations leaves no trace on the tape, so the network is checked.
-    bound = prover.at(upper.cpu().double() - region.x)
-    real = probe.margins_at(upper[None])[0].cpu().double()
+    point = upper if region.choices is None else upper.where(region.choices < 0, x)
+    bound = prover.at(point.cpu().double() - region.x)
+    real = probe.margins_at(point[None])[0].cpu().double()
     is_faithful = ((real >= bound - 1e-6 * bound.abs()) | bound.isposinf()).all(dim=1)
     failures = [
         "A margin at the input is within the model's rounding of zero."
@@ -168,6 +190,8 @@ def _finished(
 ) -> Boxes:
     """The boxes with a counterexample from just beyond each, which shows why it ends there."""
     plan, region = schedule(probe), probe.region
+    if not probe.model.gradients:
+        return Boxes.of(region.examples, lower, upper, facts)
     attacker = Attacker(probe, torch.Generator().manual_seed(seed))
     best = None
     for factor in _OUTSIDE[plan.halvings == 0 :]:
@@ -188,6 +212,5 @@ def _finished(
     lowest, rivals = probe.margins_at(points)[0].min(dim=1)
     classes = rivals.where(lowest < 0, -1).tolist()
     facts = [replace(own, counterexample_class=c) for own, c in zip(facts, classes, strict=True)]
-    return Boxes(
-        region.examples, lower, upper, points[0].where(lowest[:, None] < 0, torch.nan), facts
-    )
+    met = points[0].where(lowest[:, None] < 0, torch.nan)
+    return Boxes.of(region.examples, lower, upper, facts, met)

@@ -69,7 +69,7 @@ class Linearised:
         found = [self._box(index, backend) for index in range(len(region.x))]
         widths, exact = torch.cat([box.widths for box in found]), self.plan.everywhere > 0
         facts = [Facts("linearised", b.objective, b.rivals, exact, b.slack, reason) for b in found]
-        return widths, Boxes(region.examples, *region.corners(widths), region.x * torch.nan, facts)
+        return widths, Boxes.of(region.examples, *region.corners(widths), facts)
 
     def _box(self, index: int, backend: lp.Solver) -> Box:
         one, penalty = slice(index, index + 1), self.settings.penalty or math.inf

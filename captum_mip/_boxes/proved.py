@@ -13,6 +13,7 @@ from torch import Tensor
 from captum_mip import _lp as lp
 from captum_mip._boxes.boxes import Cuts
 from captum_mip._boxes.loop import loop
+from captum_mip._boxes.rounding import in_whole_steps
 from captum_mip._boxes.tuning import tuned
 from captum_mip._region import Region
 from captum_mip._rows.bounds.network import Network
@@ -43,6 +44,12 @@ class Prover:
         self._margins = start.limits
         self._is_proved = (start.limits >= 0).all(dim=1)
         caps = self._region.caps * self._is_proved[:, None]
+        if self._region.whole is not None:
+            widths = self._tuned(replace(start, caps=caps).solve(self._backend))
+            widths = in_whole_steps(
+                self._region, widths, lambda w: (self._lowest(w) >= 0).all(dim=1)
+            )
+            return widths, self._lowest(widths) < 0.1 * self._margins, self._is_proved
         cuts, widths = loop(replace(start, caps=caps), lambda c: c.solve(self._backend), self._next)
         binding = cuts.limits - cuts.loads(widths) <= 0.02 * self._margins
         return widths, binding & self._margins.isfinite(), self._is_proved
@@ -56,6 +63,9 @@ class Prover:
         with torch.no_grad():
             slopes, limits = self._exact.margins(-moves, moves, fall)
         return limits - fall(slopes)
+
+    def _lowest(self, widths: Tensor) -> Tensor:
+        return _bound(self._exact, self._region, widths)[2] - self._blur
 
     def _rows(self, widths: Tensor) -> Cuts:
         """Rows that hold for every box within ``widths``."""
@@ -99,5 +109,21 @@ def _bound(bounds: Bounds, region: Region, widths: Tensor) -> tuple[Tensor, Tens
     def fall(slopes: Tensor) -> Tensor:
         return (slopes.abs() @ half - slopes @ middle)[..., 0]
 
-    slopes, limits = bounds.margins(down, up, fall)
-    return slopes, limits, limits - fall(slopes)
+    if region.choices is None:
+        slopes, limits = bounds.margins(down, up, fall)
+        return slopes, limits, limits - fall(slopes)
+    # A category takes the place of the input's own, and only one of each kind does.
+    is_choice, chosen = region.choices >= 0, region.chosen[:, None]
+    is_own = is_choice & (region.x > 0)
+
+    def against_own(slopes: Tensor) -> Tensor:
+        return slopes - slopes.gather(2, chosen.expand_as(slopes)) * is_choice
+
+    def worst_fall(slopes: Tensor) -> Tensor:
+        harms = region.largest((-against_own(slopes)).relu() * (up * is_choice)[:, None])
+        return fall(slopes * ~is_choice) + (harms * is_own[:, None]).sum(dim=2)
+
+    slopes, limits = bounds.margins(
+        down + region.largest(up) * is_own, up, worst_fall, is_box=False
+    )
+    return against_own(slopes), limits, limits - worst_fall(slopes)

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from captum_mip._boxes.widest import Box
 from captum_mip._rows.copies import Copies
-from captum_mip._rows.probe import Graph, Probe
+from captum_mip._rows.probe import Probe
 from captum_mip._rows.rows import Row, make_row
+from captum_mip._rows.slopes import Slopes
 from captum_mip._rows.tangents import POOLED, averaged_tangents, tangents_at
 
 # Rivals differentiated per round: fewer use the LP's answer more, but cost more steps.
@@ -30,7 +31,7 @@ class RivalSearch:
         self._probe, self._copies = probe, copies
         self._most_rows, self._n_points = most_rows, n_points
         self._followed: set[int] = set()
-        self._last: tuple[int, Graph] | None = None
+        self._last: tuple[int, Slopes] | None = None
 
     def __call__(self, rows: list[Row], box: Box) -> list[Row] | None:
         index = self._most_promising(rows, box) if len(rows) < self._most_rows else None
@@ -82,15 +83,16 @@ class RivalSearch:
         assert tight.rising is not None
         lower, upper = self._probe.region.corners(widths)
         graph, model = self._graph(tight.point), self._probe.model
-        coarsest = max(torch.finfo(t.dtype).eps for t in (model.sample, *model.layout.inputs))
+        tensors = model.sample, *model.layout.inputs
+        coarsest = max(torch.finfo(t.dtype).eps for t in tensors if t.is_floating_point())
         step = max(_STEP, math.sqrt(coarsest))
         corner = torch.where(tight.rising, upper, lower)
         moved = self._probe.margins_at(graph.points.detach().lerp(corner, step))
         return ((graph.margins - moved) / step - graph.margins)[0, 0]
 
-    def _graph(self, point: int) -> Graph:
+    def _graph(self, point: int) -> Slopes:
         """Only the last pass is kept, so that memory does not grow with the copies."""
         if self._last is None or self._last[0] != point:
             self._last = None
-            self._last = point, Graph(self._probe, self._copies.at([point]))
+            self._last = point, self._probe.slopes(self._copies.at([point]))
         return self._last[1]

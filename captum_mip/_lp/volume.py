@@ -51,7 +51,7 @@ def _shares(loads: Array, backend: Backend) -> Array:
     )
     np.maximum.at(widest, labels, estimate)
     lengths = np.diff(np.minimum(_CORNERS[:, None], 1 / widest), axis=0)
-    gains = np.outer(_GAINS, np.bincount(labels)).ravel()
+    gains = np.outer(_GAINS, np.bincount(labels)).ravel().astype(np.float64)
     program = Program(gains, np.tile(merged, len(_GAINS)), np.ones(len(near)), lengths.ravel())
     shares = estimate * backend(program).values.reshape(lengths.shape).sum(axis=0)[labels]
     return shares.clip(0, 1) / max(1, (loads @ shares).max())

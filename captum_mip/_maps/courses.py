@@ -27,16 +27,20 @@ _FIRST_MOVE = 0.35
 # On a table or text, this much of each move sweeps from the input to the baseline, whether the
 # group is free or held. A slope at either end alone misses what saturates.
 _SWEEP = 0.65
+# A difference spans the whole move anyway, so it can keep closer to the box.
+_SWAP_SWEEP = 0.3
 # How far rough rows are drawn to their mean, as they differ mostly by noise.
 _SHRINK = 0.7
 
 
-def pace(region: Region) -> tuple[int, int]:
+def pace(region: Region, gradients: bool) -> tuple[int, int]:
     """The points of a path by default, and those of each step.
 
     Small steps follow the edge closely, which pays on images and signals. Large ones make good
     use of a pass, which counts on a table, and on a sentence, whose weights outsize its values.
     """
+    if not gradients:
+        return 8, 4
     if region.is_table:
         return 16, 8
     is_image = any(len(shape) > 2 for shape in region.shapes)
@@ -51,13 +55,17 @@ class Course(ABC):
     distinct: Tensor | float = 1.0
     is_rough = False
 
-    def __init__(self, region: Region, settings: Settings) -> None:
-        self.region, self._settings = region, settings
+    def __init__(self, region: Region, settings: Settings, gradients: bool) -> None:
+        self.region, self._settings, self._gradients = region, settings, gradients
         self._rng = np.random.default_rng(settings.seed)
 
     @abstractmethod
     def points(self, numbers: range, free: Tensor | None) -> tuple[Tensor, Tensor]:
         """The points, and each feature's whole move. ``free`` is the box: [examples, columns]."""
+
+    @abstractmethod
+    def others(self, points: Tensor, moves: Tensor, numbers: range) -> Tensor:
+        """Where a difference takes each group from its point."""
 
     @abstractmethod
     def rows(self, gradients: Tensor, moves: Tensor, numbers: range) -> tuple[Tensor, Tensor]:
@@ -94,6 +102,13 @@ class Around(Course):
             for r, n in zip(draws, numbers, strict=True)
         ]
         rises = torch.from_numpy(np.stack(signs))[:, None].to(region.x.device)
+        if not self._gradients:  # A difference shows a slope only for a group that moves as one.
+            rises = (
+                region.groups.spread(
+                    region.groups.sum(rises.long().expand(-1, len(region.x), -1)) % 2
+                )
+                > 0
+            )
         moves = torch.where(rises, region.reach[1], -region.reach[0]) * region.delta
         # Sizes from a tenth of δ up: the edge of the box may lie at any of them.
         share = 10 ** (spaced - 1) if self._settings.n_samples else spaced
@@ -101,6 +116,12 @@ class Around(Course):
             down, up = (region.groups.spread(side) for side in free.chunk(2, dim=-1))
             share = torch.where(rises, up, down).lerp(share, 0.3)
         return region.clamp(torch.addcmul(region.x, share, moves)), moves
+
+    def others(self, points: Tensor, moves: Tensor, numbers: range) -> Tensor:
+        others = self.region.clamp(points - moves)
+        # At a bound, a move may have no length; the step then goes the other way.
+        away = self.region.reach[1] - self.region.reach[0]
+        return others.where(others != points, self.region.clamp(points + away * self.region.delta))
 
     def rows(self, gradients: Tensor, moves: Tensor, numbers: range) -> tuple[Tensor, Tensor]:
         rows = coefficients(gradients, self.region)
@@ -118,12 +139,12 @@ class Around(Course):
 class Towards(Course):
     """Towards baselines or fills. A column is the share of the way that a group goes."""
 
-    def __init__(self, region: Region, settings: Settings) -> None:
-        super().__init__(region, settings)
+    def __init__(self, region: Region, settings: Settings, gradients: bool) -> None:
+        super().__init__(region, settings, gradients)
         has_fills = region.baselines is None
-        self.is_rough = has_fills or any(len(shape) > 2 for shape in region.shapes)
+        self.is_rough = gradients and (has_fills or any(len(shape) > 2 for shape in region.shapes))
         self.kinds = N_FILLS if has_fills else 1
-        self._fills = Fills(region) if self.is_rough else None
+        self._fills = Fills(region) if self.is_rough or has_fills else None
         self._touched = torch.zeros_like(region.x)
         self._detail: Tensor | None = None
         if region.groups.ids is None and (cells := smoothing.cells(region)).ids is not None:
@@ -138,21 +159,37 @@ class Towards(Course):
         assert self._fills is not None
         return torch.stack([self._fills[n] for n in numbers])
 
-    def _moves(self, ends: Tensor) -> Tensor:
-        moves = self.region.clamp(ends) - self.region.x
-        return moves if self.region.scale is None else moves * (self.region.scale > 0)
+    def _allowed(self, ends: Tensor) -> Tensor:
+        region = self.region
+        return region.clamp(
+            ends if region.scale is None else ends.where(region.scale > 0, region.x)
+        )
 
     def points(self, numbers: range, free: Tensor | None) -> tuple[Tensor, Tensor]:
-        region, moves = self.region, self._moves(self._ends(numbers))
-        share = self._spaced(numbers)
+        region, ends = self.region, self._allowed(self._ends(numbers))
+        share, moves = self._spaced(numbers), ends - region.x
         if self.is_rough and self._settings.n_samples:
             share = torch.full_like(share, _FIRST_MOVE)
         if free is not None:
-            share = region.groups.spread(free if self.is_rough else free.lerp(share, _SWEEP))
+            sweep = 0 if self.is_rough else _SWEEP if self._gradients else _SWAP_SWEEP
+            share = region.groups.spread(free.lerp(share, sweep))
+        if not self._gradients:
+            return ends.where(self._lots(numbers) < share, region.x), moves
         points = torch.addcmul(region.x, share, moves)
         if self._fills is not None and self._settings.n_samples:
             self._add_noise(points, self._fills.spans)
         return region.clamp(points), moves
+
+    def _lots(self, numbers: range) -> Tensor:
+        """A draw from [0, 1) for each group, on its features. A larger share swaps it."""
+        groups, x = self.region.groups, self.region.x
+        draws = x.new_tensor(self._rng.random((len(numbers), 1, x.shape[1])))
+        return groups.spread(groups.sum(draws.expand(-1, len(x), -1)).frac())
+
+    def others(self, points: Tensor, moves: Tensor, numbers: range) -> Tensor:
+        x, groups = self.region.x, self.region.groups
+        is_swapped = groups.spread(groups.sum((points - x).abs())) > 0
+        return x.where(is_swapped, self._allowed(self._ends(numbers)))
 
     def _add_noise(self, points: Tensor, spans: Tensor) -> None:
         """Each point takes another window of one draw, which costs a tenth of drawing anew."""
@@ -169,7 +206,7 @@ class Towards(Course):
     def rows(self, gradients: Tensor, moves: Tensor, numbers: range) -> tuple[Tensor, Tensor]:
         region = self.region
         signed = gradients * (moves + self._bias(numbers))
-        if self._fills is None:
+        if self._fills is None or not self.is_rough:
             self._touched += signed.abs().sum(dim=0)
             rows = region.groups.sum(signed)
             return rows, rows
@@ -198,9 +235,9 @@ class Towards(Course):
     def _bias(self, numbers: range) -> Tensor | float:
         """What the few references that the points head for miss of the mean of them all."""
         baselines = self.region.baselines
-        if baselines is None or baselines.shape[1] == 1:
+        if baselines is None or baselines.shape[1] == 1 or not self._gradients:
             return 0.0
-        every = self._moves(baselines.transpose(0, 1))
+        every = self._allowed(baselines.transpose(0, 1))
         halves = [range(n % 2, max(self._settings.n_samples or 0, 1), 2) for n in numbers[:2]]
         used = [every[[n % len(every) for n in half]].mean(dim=0) for half in halves]
         return every.mean(dim=0) - torch.stack([used[n % 2] for n in range(len(numbers))])

@@ -16,9 +16,8 @@ from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Settings
 from captum_mip._maps.courses import Around, Course, Towards, pace
 from captum_mip._maps.prices import binding, freedom
-from captum_mip._region import Region
 from captum_mip._region.sizes import default_reach
-from captum_mip._rows.probe import Graph, Probe
+from captum_mip._rows.probe import Probe
 from captum_mip._rows.tangents import closeness
 
 # The share of the groups that the first box frees, and the most that a whole path changes it.
@@ -34,10 +33,12 @@ _PULL = 0.3
 
 def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     """[examples, features]."""
-    region, n_points = probe.region, path_points(probe.region, settings)
+    region, n_points = probe.region, path_points(probe, settings)
     settings = replace(settings, n_samples=0 if settings.n_samples == 0 else n_points)
     if region.baselines is not None:
-        return _Path(probe, Towards(region, settings), settings, backend).scores()
+        return _Path(
+            probe, Towards(region, settings, probe.model.gradients), settings, backend
+        ).scores()
     if region.scale is not None or settings.delta is not None or settings.signed:
         return _around(probe, settings, backend)
     # An example that its fills would not move gets the region around it.
@@ -57,7 +58,9 @@ def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     if not is_still.any():
         if region.is_table:
             region = replace(region, baselines=torch.zeros_like(region.x[:1, None]))
-        return _Path(probe, Towards(region, settings), settings, backend).scores()
+        return _Path(
+            probe, Towards(region, settings, probe.model.gradients), settings, backend
+        ).scores()
     scores = torch.empty_like(region.x)
     scores[is_still] = _around(probe.take(is_still), settings, backend)
     if not is_still.all():
@@ -65,9 +68,10 @@ def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     return scores
 
 
-def path_points(region: Region, settings: Settings) -> int:
+def path_points(probe: Probe, settings: Settings) -> int:
     """The points of a path, each of which costs one gradient."""
-    count = pace(region)[0] if settings.n_samples is None else max(settings.n_samples, 1)
+    default = pace(probe.region, probe.model.gradients)[0]
+    count = default if settings.n_samples is None else max(settings.n_samples, 1)
     return min(count, settings.max_rivals) if isinstance(settings.max_rivals, int) else count
 
 
@@ -77,7 +81,11 @@ def _around(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
         delta = default_reach(region)
     else:
         delta = torch.full_like(region.x[:, :1], settings.delta)
-    course = Around(replace(region, delta=delta), settings)
+    region, gradients = replace(region, delta=delta), probe.model.gradients
+    course: Course = Around(region, settings, gradients)
+    if region.whole is not None:  # Integers can only be swapped, here with the region's two ends.
+        ends = torch.stack(region.corners(region.caps), dim=1)
+        course = Towards(replace(region, baselines=ends), settings, gradients)
     return _Path(probe, course, settings, backend).scores()
 
 
@@ -103,11 +111,13 @@ class _Path:
     def __init__(
         self, probe: Probe, course: Course, settings: Settings, backend: lp.Solver
     ) -> None:
-        self._probe, self._course, self._signed = probe, course, settings.signed
-        self._n_points = path_points(course.region, settings)
+        self._probe = replace(probe, region=course.region)
+        self._course, self._signed = course, settings.signed
+        self._n_points = path_points(probe, settings)
+        has_ids = not all(tensor.is_floating_point() for tensor in probe.model.layout.inputs)
         # On a table a solver would take far longer than the model, so the rows are merged.
-        self._backend = None if probe.region.is_table else backend
-        per_step = pace(course.region)[1]
+        self._backend = None if probe.region.is_table and not has_ids else backend
+        per_step = pace(course.region, probe.model.gradients)[1]
         self._per_step = min(per_step, max(4, (self._n_points + 1) // 2), self._n_points)
         self._halves, nearest = _halves(probe.margins)
         self._kinds = min(len(nearest) * course.kinds, self._n_points)
@@ -121,7 +131,8 @@ class _Path:
         self._room: Tensor | float = 0.0
 
     def scores(self) -> Tensor:
-        rows, (prices, weights) = loop(self._step(None, None), self._solve, self._next)
+        rows, answer = loop(self._step(None, None), self._solve, self._next)
+        prices, weights = answer
         if self._signed:
             prices = (self._means(rows.signed, rows.count) * weights).sum(dim=0)
         return self._course.scores(prices, self._signed)
@@ -155,11 +166,13 @@ class _Path:
         numbers = range(start, min(start + self._per_step, self._n_points))
         free = None if rows is None or prices is None else freedom(prices, rows.share)
         points, moves = self._course.points(numbers, free)
-        gradients, leads, signs = self._measure(points, numbers, rows is None)
+        gradients, leads, signs = self._measure(points, moves, numbers, rows is None)
         new, signed = self._course.rows(gradients, moves, numbers)
         if rows is None:
-            blank = [each.new_zeros(self._kinds, *each.shape[1:]) for each in (new, signed, leads)]
-            rows = _Rows(0, *blank, torch.full_like(leads[0, :, None], _FIRST_SHARE))
+            totals, scores, blank = (
+                t.new_zeros(self._kinds, *t.shape[1:]) for t in (new, signed, leads)
+            )
+            rows = _Rows(0, totals, scores, blank, torch.full_like(leads[0, :, None], _FIRST_SHARE))
             share = rows.share
         else:
             stride = _TRAVEL * len(numbers) / max(self._n_points - self._per_step, 12)
@@ -171,12 +184,16 @@ class _Path:
                 rows.signed[number % self._kinds] += score * sign
         return replace(rows, count=numbers.stop, share=share)
 
-    def _measure(self, points: Tensor, numbers: range, is_first: bool) -> list[Tensor]:
+    def _measure(
+        self, points: Tensor, moves: Tensor, numbers: range, is_first: bool
+    ) -> list[Tensor]:
         """At each point: its half's gradient, how well the margins hold, and a score's sign."""
         probe, found = self._probe, []
+        others = None if probe.model.gradients else self._course.others(points, moves, numbers)
         least = probe.margins.amin(dim=1, keepdim=True)
         for run in probe.passes(range(len(points))):
-            graph = Graph(probe, points[run[0] : run[-1] + 1])
+            some = slice(run[0], run[-1] + 1)
+            graph = probe.slopes(points[some], None if others is None else others[some])
             lowest = graph.margins.amin(dim=2, keepdim=True)
             # A single margin has no spread but its own movement.
             scale = _TEMPERATURE * (self._spread + (lowest - least).square() / 9).sqrt()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from captum_mip._model.outputs import from_array
 from captum_mip._region import Layout
 
 OnPoints = Callable[[Tensor, Tensor], Tensor]
@@ -23,6 +24,7 @@ class Model:
 
     Attributes:
         find: Takes from an output the tensor that shows its examples.
+        gradients: The model may be differentiated.
         splittable: Examples may be left out and repeated. Otherwise every call sends the full
             batch with the extra arguments unchanged, and one point per example.
         sample: That tensor for the first examples, of shape [examples, ...].
@@ -35,6 +37,7 @@ class Model:
     find: Callable[[Any], Tensor]
     layout: Layout
     extra_args: tuple[Any, ...]
+    gradients: bool
     splittable: bool = False
     points_per_pass: int = 1
     sample: Tensor = torch.empty(0)
@@ -56,7 +59,8 @@ class Model:
             lambda t: t[examples] if t.layout == torch.strided and t.shape[:1] == lead else t,
             self.extra_args,
         )
-        return self.forward_func(*self.layout.unflatten(points), *extra_args)
+        output = self.forward_func(*self.layout.unflatten(points), *extra_args)
+        return output if self.gradients else from_array(output)
 
     def map(self, function: OnPoints, points: Tensor, examples: Tensor) -> Tensor:
         """[copies, examples, features] to [copies, examples, ...], in a call that is safe.

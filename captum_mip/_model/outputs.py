@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from captum_mip._checks import describe
+from captum_mip._checks import as_tensor, describe
 
 
 def output_tensor(output: Any) -> Tensor:
@@ -23,9 +23,18 @@ def output_tensor(output: Any) -> Tensor:
         raise TypeError(
             "forward_func must return a tensor or an object with .logits; found "
             f"{describe(output)}. Wrap the model to pick the tensor: lambda *args: "
-            f"model(*args)[{key}]. Through a NumPy array no gradient reaches the input."
+            f"model(*args)[{key}]. Through a NumPy array no gradient reaches the input; "
+            "give the constructor gradients=False for that."
         )
     return output
+
+
+def from_array(output: Any) -> Any:
+    """A NumPy array, a pandas frame or a list of numbers as a tensor, and all else as it is."""
+    is_list = isinstance(output, list) and not any(map(torch.is_tensor, tree_leaves(output)))
+    if not is_list and (torch.is_tensor(output) or not hasattr(output, "__array__")):
+        return output
+    return as_tensor("The model's output", output)
 
 
 def tensors_in(output: Any) -> list[Tensor]:

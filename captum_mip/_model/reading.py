@@ -93,7 +93,7 @@ class Unsquashed(Scores):
 
     def at_input(self, x: Tensor, examples: Tensor) -> Tensor:
         scores, lost = self._read(x, examples)
-        if lost is not None and not self.squash.is_log:
+        if lost is not None and self.model.gradients and not self.squash.is_log:
             saturated = ((lost == 0) | (lost == 1)).all(dim=1).cpu()
             if saturated.any():
                 raise ValueError(

@@ -58,6 +58,7 @@ def bind(
     batch_size: int | None,
     n_indices: int,
     may_split: bool,
+    gradients: bool,
 ) -> tuple[Model, Trial]:
     """Find out what an example is. Where the whole input is one, ``sample`` is its raw output.
 
@@ -67,7 +68,7 @@ def bind(
     # Tensors made under inference_mode cannot be saved for a backward pass.
     extra_args = map_tensors(lambda t: t.clone() if t.is_inference() else t, extra_args)
     n_examples, limit = len(inputs[0]), batch_size or _default_points(inputs)
-    whole = Model(forward_func, find, Layout(inputs, whole=True), extra_args)
+    whole = Model(forward_func, find, Layout(inputs, whole=True), extra_args, gradients)
     if any(len(tensor) != n_examples for tensor in inputs):
         first = Trial.of(whole, torch.arange(1))
         return _steady(whole, first), first
@@ -161,7 +162,8 @@ def _interact(model: Model) -> bool:
     examples = torch.arange(model.layout.n_examples)
     bits = range(math.ceil(math.log2(len(examples))))
     halves = ((examples >> bit) % 2 == side for bit in bits for side in (0, 1))
-    tests = (partial(test, model, half) for half in halves for test in (_is_moved, _leaks))
+    kinds = (_is_moved, _leaks) if model.gradients else (_is_moved,)
+    tests = (partial(test, model, half) for half in halves for test in kinds)
     return any(map(_attempt, tests))
 
 

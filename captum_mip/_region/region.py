@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,9 @@ class Region:
         scale: [examples, features], each feature's unit; zero freezes it.
         low: [examples, features], with ``high`` the valid range.
         baselines: [examples, references, features], what the map heads for.
+        whole: [1, features], those that move in whole steps.
+        choices: [1, features], equal ids for the categories of which a point sets one to 1 and
+            the others to 0; −1 for any other feature. A box allows a category with a width of δ.
         delta: [examples, 1], the widest side δ, in units of ``scale``.
     """
 
@@ -32,12 +36,16 @@ class Region:
     low: Tensor | None = None
     high: Tensor | None = None
     baselines: Tensor | None = None
+    whole: Tensor | None = None
+    choices: Tensor | None = None
     delta: Tensor = torch.ones(1, 1)
 
     def take(self, index: slice | Tensor) -> "Region":
         """The region of some examples."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        own = {k: v[index] for k, v in values.items() if isinstance(v, Tensor) and len(v) > 1}
+        own: dict[str, Any] = {
+            k: v[index] for k, v in values.items() if isinstance(v, Tensor) and len(v) > 1
+        }
         return replace(self, groups=self.groups.take(index), **own)
 
     def to(self, dtype: torch.dtype) -> "Region":
@@ -91,6 +99,7 @@ class Region:
         if self.low is None or self.high is None:
             return unit, unit
         down, up = self.x - self.low, self.high - self.x
+        down = down if self.choices is None else down * (self.choices < 0)
         return unit.minimum(down / self.delta), unit.minimum(up / self.delta)
 
     @cached_property
@@ -99,19 +108,48 @@ class Region:
         return torch.cat([self.groups.sum(side) > 0 for side in self.reach], dim=1) * self.delta
 
     def moves(self, widths: Tensor) -> tuple[Tensor, Tensor]:
-        """How far each feature goes down and up for ``widths`` (u, v): [examples, 2 groups]."""
-        down, up = (self.groups.spread(side) for side in widths.chunk(2, dim=1))
+        """Each feature's move down and up for ``widths`` (u, v): [..., examples, 2 groups]."""
+        down, up = (self.groups.spread(side) for side in widths.chunk(2, dim=-1))
         return down * self.reach[0], up * self.reach[1]
 
     def corners(self, widths: Tensor) -> tuple[Tensor, Tensor]:
         """The lower and the upper corner, [examples, features]."""
         down, up = self.moves(widths)
+        if self.whole is not None:
+            down, up = ((m + 1e-6).floor().where(self.whole, m) for m in (down, up))
         if self.low is None or self.high is None:
             return self.x - down, self.x + up
         # A side that reaches its bound ends on it, whatever the rounding.
-        whole = 1 - 4 * torch.finfo(self.x.dtype).eps
-        lower = (self.x - down).where(down < whole * (self.x - self.low), self.low)
-        return lower, (self.x + up).where(up < whole * (self.high - self.x), self.high)
+        full = 1 - 4 * torch.finfo(self.x.dtype).eps
+        lower = (self.x - down).where(down < full * (self.x - self.low), self.low)
+        return lower, (self.x + up).where(up < full * (self.high - self.x), self.high)
+
+    @cached_property
+    def steps(self) -> Tensor:
+        """[examples, 2 groups]: the width of a whole step, or zero where any width will do."""
+        if self.whole is None or self.groups.ids is not None:
+            return torch.zeros_like(self.caps)
+        return torch.cat([(self.whole / side).nan_to_num(0, 0) for side in self.reach], dim=1)
+
+    def whole_steps(self, widths: Tensor) -> Tensor:
+        """``widths``, [..., examples, 2 groups], rounded down to whole steps."""
+        if self.whole is None:
+            return widths
+        return ((widths / self.steps + 1e-6).floor() * self.steps).where(self.steps > 0, widths)
+
+    @cached_property
+    def chosen(self) -> Tensor:
+        """[examples, features]: for a category, the one that the input has set in its place."""
+        assert self.choices is not None
+        places = torch.arange(self.x.shape[1]).expand_as(self.x)
+        return self.largest(places * (self.x > 0)).where(self.choices >= 0, places)
+
+    def largest(self, values: Tensor) -> Tensor:
+        """[..., features]: each category gets the largest non-negative value of its kind."""
+        assert self.choices is not None
+        ids = (self.choices + 1).expand_as(values)
+        found = values.new_zeros(*values.shape[:-1], values.shape[-1] + 1)
+        return found.scatter_reduce(-1, ids, values, "amax").gather(-1, ids).where(ids > 0, values)
 
     def spread_scores(self, scores: Tensor) -> Tensor:
         """[examples, groups] to [examples, features], with zero for frozen features."""

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from captum_mip._rows.copies import Copies
-from captum_mip._rows.probe import Graph, Probe, weighted
+from captum_mip._rows.probe import Probe
+from captum_mip._rows.slopes import Slopes, weighted
 
 POOLED = -1
 
@@ -54,11 +55,11 @@ def pointwise_tangents(
 ) -> Iterator[Tangent]:
     """One tangent per point and entry of ``rivals``, which has shape [count, examples]."""
     for run in probe.passes(points):
-        yield from tangents_at(probe, Graph(probe, copies.at(run)), run, rivals)
+        yield from tangents_at(probe, probe.slopes(copies.at(run)), run, rivals)
 
 
 def tangents_at(
-    probe: Probe, graph: Graph, points: Sequence[int], rivals: Tensor
+    probe: Probe, graph: Slopes, points: Sequence[int], rivals: Tensor
 ) -> Iterator[Tangent]:
     """As :func:`pointwise_tangents`, on a pass that has been made."""
     for rival in rivals:
@@ -75,7 +76,7 @@ def averaged_tangents(
         weights = [_weights(probe, rival) for rival in some]
         totals = [torch.zeros_like(probe.region.x) for _ in some]
         for run in probe.passes(points):
-            graph = Graph(probe, copies.at(run))
+            graph = probe.slopes(copies.at(run))
             for total, weight in zip(totals, weights, strict=True):
                 total.add_(graph.gradient(weight).sum(dim=0), alpha=1 / len(points))
             del graph  # Free its activations before the next pass.

@@ -87,7 +87,8 @@ class Capturer:
         count = start.tensor.numel()
         width = 1 + count + sum(map(operations.n_activations, steps))
         source = self._known.setdefault((count, width), (Affine.of_sources(1, count, width), []))
-        storages, layers = {start: source[0]}, []
+        storages = {start: source[0]}
+        layers: list[Layer] = []
         # What only moves on to the margins matters by its sign alone.
         moved = _ancestors(output.source, lambda step: step.name in operations.SELECTIONS)
         moved -= {
@@ -101,7 +102,7 @@ class Capturer:
             return storages[view.source][view.of(torch.arange(view.source.size))]
 
         def activate(argument: Affine, activation: Activation) -> Affine:
-            first = 1 + count + sum(len(layer.value) for layer in layers)
+            first = 1 + count + sum([len(layer.value) for layer in layers])
             layers.append(Layer(argument, activation, first))
             return Affine.of_sources(first, len(argument), width)
 
@@ -155,5 +156,5 @@ def _key(value: Any, storages: dict[Step, Affine]) -> Hashable:
         return storages.get(value)
     if isinstance(value, Tensor):
         data = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-        return value.dtype, value.shape, hashlib.sha1(data.view(torch.uint8).numpy()).digest()
+        return value.dtype, value.shape, hashlib.sha1(data.view(torch.uint8).numpy().data).digest()
     return value

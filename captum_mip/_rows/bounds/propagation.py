@@ -48,17 +48,20 @@ class Bounds:
         self._values = len(x) * ends[-1]
         self.slopes = slopes
 
-    def margins(self, down: Tensor, up: Tensor, fall: Fall) -> tuple[Tensor, Tensor]:
+    def margins(
+        self, down: Tensor, up: Tensor, fall: Fall, is_box: bool = True
+    ) -> tuple[Tensor, Tensor]:
         """Slopes [examples, rivals, features] and limits [examples, rivals].
 
         For every move d between ``-down`` and ``up``, a margin is at least limit + slopes · d.
+        Unless ``is_box``, only the moves that ``fall`` covers count.
         """
         known = [_Known(-down, up)]
         for stage, activation in zip(self._stages, self._activations, strict=False):
             error = _error(stage, known)
             low, high = _interval(stage, known, error)
             units = activation.bends(low, high).any(dim=0).nonzero()[:, 0]
-            if len(units) and set(stage.weights) - {0}:
+            if len(units) and (set(stage.weights) - {0} or not is_box):
                 low, high = self._narrowed(known, error, low, high, units, fall)
             known.append(_Known(*activation.range(low, high), activation.lines(low, high), error))
         last = self._stages[-1]
