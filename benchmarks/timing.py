@@ -23,14 +23,16 @@ _SECONDS = 12.0
 _MOST_REPEATS = 15
 
 
-def compare(model: nn.Module, calls: dict[str, Call]) -> dict[str, dict[str, float]]:
+def compare(
+    model: nn.Module, calls: dict[str, Call], seconds: float = _SECONDS
+) -> dict[str, dict[str, float]]:
     """The median over the repeats, without the first if there are several."""
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in calls}
     start = time.perf_counter()
     for _ in range(_MOST_REPEATS):
         for name, call in calls.items():
             runs[name].append(_measure(model, call))
-        if time.perf_counter() - start > _SECONDS * len(calls):
+        if time.perf_counter() - start > seconds * len(calls):
             break
     return {
         name: {key: statistics.median(run[key] for run in own[1:] or own) for key in own[0]}

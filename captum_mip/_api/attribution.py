@@ -35,7 +35,8 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
             log-softmax it is a probability.
         tolerance: For regression, how far the target output may drift either way.
         class_dim: For outputs of more than two dimensions, the one that holds the classes.
-        keep: Another condition in place of the class: a function ``keep(output, original)``
+        keep: Another condition in place of the class: one of
+            :mod:`captum_mip.conditions`, or a function ``keep(output, original)``
             that returns margins of shape ``[N]`` or ``[N, k]``, which must stay non-negative.
             It gets the model's raw output, and row for row its output at the input.
         gradients: ``False`` only calls the model, which may then be any function and return a

@@ -1,7 +1,9 @@
 """Captum's door: the attribution class over a layer's activations."""
 
+import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import torch
@@ -22,7 +24,7 @@ from captum_mip._api.targets import Target
 from captum_mip._api.tunnel import clean_inputs
 from captum_mip._checks import describe, flag, require_finite
 from captum_mip._model.guard import evaluating
-from captum_mip._model.tap import LayerTap
+from captum_mip._model.tap import LayerTap, MoreCallsError
 from captum_mip._region import Tensors
 
 # Each reference costs a pass up to the layer.
@@ -33,12 +35,16 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
     """:class:`MaximalInvariantPerturbation` over a layer's output or input.
 
     It serves token ids, through the embedding layer. The scores and the box are shaped
-    like the activations, and so are ``feature_mask``, ``scale`` and ``bounds``. A layer
-    with several floating-point tensors gives a tuple.
+    like the activations, and so are ``feature_mask``, ``scale`` and ``bounds``. Several
+    layers, calls or floating-point tensors give a tuple, in the order of the list and of the
+    calls. ``baselines`` are inputs of the model, and without a mask each token's vector is one
+    group of the map.
 
     Args:
-        forward_func: The model, or any function that calls ``layer`` once.
-        layer: The module whose activations may move.
+        forward_func: The model, or any function that calls ``layer``.
+        layer: The module whose activations may move, or a list of such. None of them may
+            feed another.
+        device_ids: As in Captum. A ``DataParallel`` is explained on its first device.
         solver: As in :class:`MaximalInvariantPerturbation`, as are the other arguments.
 
     Example:
@@ -51,9 +57,10 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
     def __init__(
         self,
         forward_func: Callable[..., Any],
-        layer: nn.Module,
+        layer: nn.Module | Sequence[nn.Module],
         solver: lp.SolverName = "auto",
         *,
+        device_ids: list[int] | None = None,
         threshold: float | None = None,
         tolerance: float | None = None,
         class_dim: int | None = None,
@@ -63,12 +70,17 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
     ) -> None:
         meaning = Meaning.checked(threshold, tolerance, class_dim, keep, output, gradients)
         Explainer.__init__(self, forward_func, solver, meaning)
-        if not isinstance(layer, nn.Module) or isinstance(layer, torch.jit.ScriptModule):
-            raise TypeError(
-                "layer must be one torch.nn.Module, and not TorchScript, which takes no hooks; "
-                f"found {describe(layer)}."
-            )
-        LayerAttribution.__init__(self, forward_func, layer)
+        self._is_list = isinstance(layer, list | tuple | nn.ModuleList)
+        self._layers: list[Any] = [*layer] if self._is_list else [layer]  # type: ignore[misc]
+        for each in self._layers or [layer]:
+            if not isinstance(each, nn.Module) or isinstance(each, torch.jit.ScriptModule):
+                raise TypeError(
+                    "layer must be a torch.nn.Module or a list of them, and not TorchScript, which "
+                    f"takes no hooks; found {describe(each)}."
+                )
+        if len(set(self._layers)) < len(self._layers):
+            raise ValueError("layer must list each module once; all of its calls are explained.")
+        LayerAttribution.__init__(self, forward_func, layer, device_ids)
 
     @log_usage()
     @with_options
@@ -124,23 +136,51 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
         extra = extra_args(options)
         tensors = check_inputs(inputs, allow_integers=True)
         baselines = check_baselines(tensors, isinstance(inputs, tuple), options)
-        has_ids = not all(tensor.is_floating_point() for tensor in tensors)
-        tap = LayerTap(self.forward_func, self.layer, flag("attribute_to_layer_input", at_input))
-        with evaluating(self.forward_func), tap.attached():
-            activations = check_inputs(tap.read(*tensors, *extra))
-            if len(tensors[0]) > 1 and len({len(part) for part in activations}) > 1:
-                shapes = [tuple(part.shape) for part in activations]
-                raise ValueError(
-                    f"layer must give tensors with the batch first; found shapes {shapes}. Choose "
-                    "another layer, or explain one example at a time."
-                )
-            clean = clean_inputs(tensors)
-            clean = clean and tap.read(*clean, *extra)
-            ends = baselines and _activations_at(tap, baselines, tensors, extra)
-            cells = tuple(_tokens(activations, self.layer)) if has_ids and ends else None
-            subject = Subject(tap.forward, activations, len(activations) > 1, ends, clean, cells)
-            passed: Options = {**options, "additional_forward_args": (*tensors, *extra)}
+        forward, args = _on_one_device(self.forward_func), (*tensors, *extra)
+        tap = LayerTap(forward, self._layers, flag("attribute_to_layer_input", at_input))
+        passed: Options = {**options, "additional_forward_args": args}
+
+        def answer() -> Any:
+            subject = self._subject(tap, tensors, baselines, extra)
             return self._answer(subject, passed, target, feature_mask, n_samples, refine)
+
+        with evaluating(forward), tap.attached():
+            if len(self._layers) == 1:
+                with suppress(MoreCallsError):
+                    return answer()
+            tap.survey(*args)
+            return answer()
+
+    def _subject(
+        self, tap: LayerTap, inputs: Tensors, baselines: Tensors | None, extra: tuple[Any, ...]
+    ) -> Subject:
+        activations = check_inputs(tap.read(*inputs, *extra))
+        if len(inputs[0]) > 1 and len({len(part) for part in activations}) > 1:
+            shapes = [tuple(part.shape) for part in activations]
+            raise ValueError(
+                f"layer must give tensors with the batch first; found shapes {shapes}. Choose "
+                "another layer, or explain one example at a time."
+            )
+        clean = clean_inputs(inputs)
+        ends = baselines and _activations_at(tap, baselines, inputs, extra)
+        has_ids = not all(tensor.is_floating_point() for tensor in inputs)
+        return Subject(
+            tap.forward,
+            activations,
+            is_tuple=self._is_list or len(activations) > 1,
+            baselines=ends,
+            clean=clean and tap.read(*clean, *extra),
+            cells=tuple(_tokens(activations, tap.owners)) if has_ids and ends else None,
+        )
+
+
+def _on_one_device(forward_func: Callable[..., Any]) -> Callable[..., Any]:
+    """Replicas on several devices would run in other threads, on parts of the batch."""
+    if not isinstance(forward_func, nn.DataParallel):
+        return forward_func
+    single = copy.copy(forward_func)
+    single.device_ids = forward_func.device_ids[:1]
+    return single
 
 
 def _activations_at(
@@ -159,10 +199,10 @@ def _activations_at(
     return ends
 
 
-def _tokens(activations: Tensors, layer: nn.Module) -> Iterator[Tensor]:
+def _tokens(activations: Tensors, layers: list[nn.Module]) -> Iterator[Tensor]:
     """A mask that makes each token's vector one group: only its sum says what the token does."""
     count = 0
-    for part in activations:
+    for part, layer in zip(activations, layers, strict=True):
         is_vectors = part.dim() == 3 or isinstance(layer, nn.Embedding | nn.EmbeddingBag)
         shape = (1, *part.shape[1:-1], 1 if is_vectors else part.shape[-1])[-part.dim() :]
         ids = count + torch.arange(math.prod(shape)).view(shape)

@@ -45,7 +45,8 @@ class Margins:
             target = self.condition.default_target(decisive, examples)
         else:
             target = question.target[examples]
-        self._start = self._last = Origin(output, decisive, target.to(x.device), examples)
+        self._start = Origin(output, decisive, target.to(x.device), examples, layout.n_examples)
+        self._last = self._start
         self.target, self.at_input = self._start.target, self._of(output, self._start)
 
     def __call__(self, points: Tensor, examples: Tensor) -> Tensor:
@@ -63,7 +64,7 @@ class Margins:
             output = decisive = self._part(self._start.output, self._x, examples)
             if self._clean is not None:
                 decisive = self._part(self._start.decisive, self._clean, examples)
-            self._last = Origin(output, decisive, self.target[index], examples)
+            self._last = Origin(output, decisive, self.target[index], examples, self._start.batch)
         return self._last
 
     def _part(self, output: Any, x: Tensor, examples: Tensor) -> Any:

@@ -18,12 +18,14 @@ class Origin:
             under a ``NoiseTunnel`` that of the input without noise.
         target: [points], the class or column to explain.
         examples: [points], the place of the point's input in the batch.
+        batch: The number of examples in it.
     """
 
     output: Any
     decisive: Any
     target: Tensor
     examples: Tensor
+    batch: int
 
 
 class Condition(ABC):

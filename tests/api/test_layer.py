@@ -1,3 +1,4 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -80,8 +81,8 @@ def test_layers_that_cannot_be_explained_are_named(tagger):
     model, ids = tagger
     with pytest.raises(ValueError, match="layer must be called by forward_func"):
         LayerMaximalInvariantPerturbation(model, nn.ReLU()).attribute(ids)
-    with pytest.raises(ValueError, match="found 2 calls"):
-        LayerMaximalInvariantPerturbation(lambda z: model(z) + model(z), model.head).attribute(ids)
+    with pytest.raises(ValueError, match="computed from each other"):
+        LayerMaximalInvariantPerturbation(model, [model.embedding, model.encoder]).attribute(ids)
     mip = LayerMaximalInvariantPerturbation(model, model.embedding)
     with pytest.raises(TypeError, match="layer must take a floating-point tensor"):
         mip.attribute(ids, attribute_to_layer_input=True)
@@ -124,3 +125,51 @@ def test_a_layers_baselines_are_inputs_of_the_model(digits, baselines):
     found = LayerMaximalInvariantPerturbation(model, model[0]).attribute(x, baselines=baselines)
     ends = model[0](torch.zeros(1, 64) + baselines).detach()
     assert_same_map(found, explain(model[1:], model[0](x).detach(), baselines=ends).attributions)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_several_layers_or_calls_give_a_tuple_in_their_order(shared):
+    torch.manual_seed(0)
+    first, head = nn.Linear(3, 4), nn.Linear(8, 3)
+    second, x = first if shared else nn.Linear(3, 4), (seeded(2, 3), seeded(2, 3, seed=1))
+
+    def rest(a, b):
+        return head(torch.cat([a, b], dim=1).tanh())
+
+    layers = first if shared else [second, first]
+    mip = LayerMaximalInvariantPerturbation(lambda a, b: rest(first(a), second(b)), layers)
+    found = mip.attribute(x)[:: 1 if shared else -1]
+    expected = explain(rest, (first(x[0]).detach(), second(x[1]).detach())).attributions
+    assert_same_map(torch.cat(found), torch.cat(expected))
+
+
+def test_each_categorical_column_may_have_its_own_embedding():
+    torch.manual_seed(0)
+    embeddings = nn.ModuleList(nn.Embedding(5, size) for size in (2, 3))
+
+    def model(codes):
+        return embeddings[0](codes[:, 0]) + 0 * embeddings[1](codes[:, 1])[:, :2]
+
+    mip = LayerMaximalInvariantPerturbation(model, list(embeddings))
+    used, unused = mip.attribute(torch.tensor([[1, 2], [3, 4]]))
+    assert (
+        used.shape == (2, 2) and (used == 1).all() and unused.shape == (2, 3) and not unused.any()
+    )
+
+
+def test_a_layer_may_return_a_list_and_the_model_be_parallel(wine):
+    class Halves(nn.Module):
+        def forward(self, z):
+            return [z[:, :6], z[:, 6:]]
+
+    class Whole(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.halves, self.rest = Halves(), wine[0]
+
+        def forward(self, z):
+            return self.rest(torch.cat(self.halves(z), dim=1))
+
+    model, x = nn.DataParallel(copy.deepcopy(Whole())).eval(), wine[1][:2]
+    mip = LayerMaximalInvariantPerturbation(model, model.module.halves, device_ids=model.device_ids)
+    assert_same_map(torch.cat(mip.attribute(x), dim=1).cpu(), explain(wine[0], x).attributions)
