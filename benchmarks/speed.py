@@ -5,203 +5,180 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+import pandas as pd
 import skimage.data
 import torch
 from captum import attr
-from captum.metrics import sensitivity_max
 from torch import Tensor, nn
 from torchvision.transforms import functional as transforms
 
 from benchmarks import photos, text
 from benchmarks.results import print_table, source_hash, stored
-from benchmarks.timing import Call, compare, resident_megabytes
-from captum_mip import LayerMaximalInvariantPerturbation, patch_mask
+from benchmarks.timing import Call, compare
+from captum_mip import LayerMaximalInvariantPerturbation, TableExplainer, patch_mask
 from captum_mip import MaximalInvariantPerturbation as MIP
-from captum_mip.metrics import masking_curve
 from tests import networks
 
-# A name, the model, and the calls. Ratios are to the first call.
+# A name, the model, and the calls. Ratios are to the fastest peer, or else to the first call.
 Case = tuple[str, nn.Module, dict[str, Call]]
+PEER = "IntegratedGradients"
+SENTENCE = "The story takes its time, but the last half hour is as moving as anything this year."
 
 
-def photo(side: int = 224, count: int = 1) -> Tensor:
+def photo(count: int = 1) -> Tensor:
     image = transforms.to_tensor(skimage.data.astronaut())
-    return torch.stack([transforms.resize(image.roll(9 * i, 2), [side] * 2) for i in range(count)])
+    return torch.stack([transforms.resize(image.roll(9 * i, 2), [224] * 2) for i in range(count)])
 
 
-def beside_integrated(model: nn.Module, x: Tensor, batch: int | None = None) -> dict[str, Call]:
-    """IntegratedGradients, and ``attribute`` and ``explain`` with patches for images."""
-    with torch.no_grad():
+def beside(peer: Callable, ours: Callable, sizes: tuple[int, ...]) -> dict[str, Call]:
+    calls = {f"{PEER}, {size} a pass": partial(peer, internal_batch_size=size) for size in sizes}
+    return calls | {"attribute": ours, "n_samples=4": partial(ours, n_samples=4)}
+
+
+def on_photos(name: str) -> Iterator[Case]:
+    model = photos.classifier(name)
+    for count, sizes in ((1, (2, 10)), (2, (10,))):
+        x = photo(count)
         target = model(x).argmax(dim=1)
-    mip, mask = MIP(model), patch_mask(x) if x.dim() == 4 else None
-    integrated = attr.IntegratedGradients(model).attribute
-    return {
-        "IntegratedGradients": partial(integrated, x, target=target, internal_batch_size=batch),
-        "attribute": partial(mip.attribute, x, target, mask),
-        "explain": partial(mip.explain, x, target, mask),
-    }
+        peer = partial(attr.IntegratedGradients(model).attribute, x, target=target)
+        calls = beside(peer, partial(MIP(model).attribute, x, target, patch_mask(x)), sizes)
+        if name == "resnet18" and count == 1:
+            calls["no mask"] = partial(MIP(model).attribute, x, target)
+            calls["explain"] = partial(MIP(model).explain, x, target, patch_mask(x))
+        yield f"{name}, {count}", model, calls
 
 
-def one_photo() -> Iterator[Case]:
-    model, x = photos.classifier("resnet50"), photo()
-    unmasked = {
-        "attribute, no mask": partial(MIP(model).attribute, x),
-        "explain, no mask": partial(MIP(model).explain, x),
-    }
-    yield "ResNet-50, one photo", model, beside_integrated(model, x, 5) | unmasked
-    model = photos.classifier("vit")
-    yield "ViT-S/16, one photo", model, beside_integrated(model, x, 5)
-
-
-def large_images() -> Iterator[Case]:
-    model = photos.classifier("resnet18")
-    for name, x in (("32 photos", photo(count=32)), ("1024×1024", photo(1024))):
-        yield f"ResNet-18, {name}", model, beside_integrated(model, x, max(5, len(x)))
-
-
-def sentence() -> Iterator[Case]:
+def sentences() -> Iterator[Case]:
     model = text.Sentiment()
-    ids, mask = model.encode(text.sentences()[:1])
-    arguments = {"target": model(ids, mask).argmax(dim=1), "additional_forward_args": mask}
-    methods = {
-        "LayerIntegratedGradients": attr.LayerIntegratedGradients,
-        "layer class": LayerMaximalInvariantPerturbation,
-    }
-    calls = {
-        name: partial(method(model, model.embedding).attribute, ids, **arguments)
-        for name, method in methods.items()
-    }
-    yield "DistilBERT, one sentence", model, calls
+    for count, sizes in ((1, (25, 50)), (4, (50,))):
+        ids, mask = model.encode([SENTENCE] * count)
+        options = {"target": model(ids, mask).argmax(dim=1), "additional_forward_args": mask}
+        peer, ours = (
+            partial(kind(model, model.embedding).attribute, ids, **options)
+            for kind in (attr.LayerIntegratedGradients, LayerMaximalInvariantPerturbation)
+        )
+        yield f"DistilBERT, {count}", model, beside(peer, ours, sizes)
 
 
 def table() -> Iterator[Case]:
     trained = networks.train("digits")
     model = trained.model
-    for n_rows in (1, 200, 1000, 10_000):
-        x = trained.held_out.repeat(20, 1)[:n_rows]
-        calls = beside_integrated(model, x)
-        # Its time grows as the square of the batch, so it is given the rows 20 at a time.
-        parts = [beside_integrated(model, part)["IntegratedGradients"] for part in x.split(20)]
-        in_one_call = calls["IntegratedGradients"]
-        calls["IntegratedGradients"] = lambda parts=parts: [part() for part in parts]
-        if n_rows == 200:
-            calls["IntegratedGradients, one call"] = in_one_call
-            calls["KernelShap"] = partial(
-                attr.KernelShap(model).attribute, x, target=model(x).argmax(1)
+    for count in (1, 200):
+        x = trained.held_out[:count]
+        target, peer = model(x).argmax(dim=1), attr.IntegratedGradients(model).attribute
+
+        def in_parts(
+            size: int, x: Tensor = x, target: Tensor = target, peer: Callable = peer
+        ) -> list:
+            # Its time grows as the square of the batch.
+            return [
+                peer(a, target=b) for a, b in zip(x.split(size), target.split(size), strict=True)
+            ]
+
+        calls = {
+            f"{PEER}, {size} a call": partial(in_parts, size)
+            for size in {1: (1,), 200: (20, 50)}[count]
+        }
+        calls["attribute"] = partial(MIP(model).attribute, x, target)
+        calls["explain"] = partial(MIP(model).explain, x, target, delta=1.5)
+        yield f"Digits, {count}", model, calls
+
+
+def scaling() -> Iterator[Case]:
+    """Ten times each size. The networks are untrained, as only their size matters."""
+    base = {"rows": 2, "features": 20, "classes": 3, "samples": 16}
+    for interface in ("attribute", "explain", "TableExplainer"):
+        calls = {}
+        for grown in ("base", *base):
+            rows, features, classes, samples = (
+                n * (10 if k == grown else 1) for k, n in base.items()
             )
-        yield f"Digits, batch of {n_rows:,}", model, calls
+            torch.manual_seed(0)
+            model = nn.Sequential(nn.Linear(features, 32), nn.ReLU(), nn.Linear(32, classes)).eval()
+            x = torch.randn(100, features)
+            calls[grown] = partial(_scaled, interface, model, x, rows, samples)
+        yield f"Ten times, {interface}", _THROUGH, calls
 
 
-def widths() -> Iterator[Case]:
-    """Untrained networks: only their size matters here."""
-    torch.manual_seed(0)
-    for features, classes in ((64, 2), (64, 2100), (64, 21_000), (10_000, 10), (100_000, 10)):
-        model = nn.Sequential(nn.Linear(features, 64), nn.ReLU(), nn.Linear(64, classes)).eval()
-        name = f"8 rows, {features:,} features, {classes:,} classes"
-        yield name, model, beside_integrated(model, torch.randn(8, features))
+class _Through(nn.Module):
+    """One module that counts the passes of several."""
+
+    def forward(self, x: Tensor, model: nn.Module) -> Tensor:
+        return model(x)
 
 
-def tools() -> Iterator[Case]:
-    model, x = photos.classifier("resnet18"), photo()
-    target = model(x).argmax(dim=1)
-    methods = {
-        "IntegratedGradients": (attr.IntegratedGradients(model), {"internal_batch_size": 5}),
-        "ours": (MIP(model), {"feature_mask": patch_mask(x)}),
-    }
-    tunnel, sensitivity = {}, {}
-    for name, (method, own) in methods.items():
-        own = {"target": target, **own}
-        tunnel[name] = partial(attr.NoiseTunnel(method).attribute, x, stdevs=0.02, **own)
-        sensitivity[name] = partial(
-            sensitivity_max, method.attribute, x, n_perturb_samples=4, **own
-        )
-    yield "NoiseTunnel, ResNet-18", model, tunnel
-    yield "sensitivity_max, ResNet-18", model, sensitivity
-    curve = {
-        "ten forward passes": torch.no_grad()(lambda: [model(x) for _ in range(10)]),
-        "masking_curve": partial(masking_curve, model, x, torch.rand_like(x[:, :1])),
-    }
-    yield "masking_curve, ResNet-18", model, curve
+_THROUGH = _Through().eval()
 
 
-def paper() -> Iterator[Case]:
-    """Every class is timed at one point. The paper's ten points cost ten times that."""
-    model, x = photos.classifier("vgg16"), photo()
-    run = partial(MIP(model).attribute, x, None, patch_mask(x, 8, per_channel=True), **photos.PAPER)
-    searched = partial(run, max_rivals=photos.PAPER_MAX_RIVALS)
-    every = partial(run, n_samples=0, max_rivals=None)
-    yield (
-        "VGG16, paper's setting",
-        model,
-        {"every class, one point": every, "search, ten points": searched},
-    )
+def _scaled(interface: str, model: nn.Module, x: Tensor, rows: int, samples: int) -> object:
+    if interface != "TableExplainer":
+        return getattr(MIP(partial(_THROUGH, model=model)), interface)(x[:rows], n_samples=samples)
+    frame = pd.DataFrame(x.numpy())
+    explainer = TableExplainer(lambda f: _THROUGH(torch.tensor(np.array(f)), model), frame)
+    return explainer.explain(frame[:rows], n_samples=samples)
 
 
 def memory() -> Iterator[Case]:
-    mip, x = MIP(photos.classifier("resnet18")), photo(count=8)
-    run = partial(mip.attribute, feature_mask=patch_mask(x))
-    calls = {
-        "one photo": partial(run, x[:1]),
-        "eight photos": partial(run, x),
-        "n_samples=90": partial(run, x[:1], n_samples=90),
-    }
-    yield "Memory, ResNet-18", mip.forward_func, calls
     trained = networks.train("digits")
     x = trained.held_out.repeat(200, 1)
     calls = {f"{n:,} rows": partial(MIP(trained.model).attribute, x[:n]) for n in (10**4, 10**5)}
     yield "Memory, digits", trained.model, calls
 
 
-def growth_over_calls() -> float:
-    trained = networks.train("digits")
-    sizes = []
-    for n_calls in (50, 1000):
-        for _ in range(n_calls):
-            MIP(trained.model).explain(trained.held_out[:1])
-        sizes.append(resident_megabytes())
-    return sizes[1] - sizes[0]
+def paper() -> Iterator[Case]:
+    """Every class costs 999 gradients at each of ten points. A tenth of one point is timed."""
+    model, x = photos.classifier("resnet18"), photo()
+    top = model(x)[0].topk(101).indices
+    mask = patch_mask(x, 8, per_channel=True)
+    every = partial(
+        MIP(lambda z: model(z)[:, top]).attribute, x, None, mask, 0, max_rivals=None, **photos.PAPER
+    )
+    searched = partial(
+        MIP(model).attribute, x, None, mask, max_rivals=photos.PAPER_MAX_RIVALS, **photos.PAPER
+    )
+    yield (
+        "The paper's setting, resnet18",
+        model,
+        {"100 rivals at one point": every, "search": searched},
+    )
 
 
-GROUPS = {
-    group.__name__: group
-    for group in (one_photo, sentence, table, widths, tools, large_images, paper, memory)
+GROUPS = {name: partial(on_photos, name) for name in photos.MODELS} | {
+    group.__name__: group for group in (sentences, table, scaling, memory, paper)
 }
 
 
-def rows_of(group: Callable[[], Iterator[Case]]) -> list[list[str]]:
+def rows_of(group: Callable[[], Iterator[Case]], seconds: float) -> list[list[str]]:
     rows = []
     for case, model, calls in group():
-        found = compare(model, calls)
-        first = next(iter(found.values()))["seconds"]
+        found = compare(model, calls, seconds)
+        peers = [own["seconds"] for name, own in found.items() if name.startswith(PEER)]
+        first = min(peers or [next(iter(found.values()))["seconds"]])
         for index, (name, own) in enumerate(found.items()):
-            rows.append(
-                [
-                    "" if index else case,
-                    name,
-                    f"{own['forward']:,.0f} / {own['backward']:,.0f}",
-                    f"{own['seconds']:.3g}",
-                    f"{own['seconds'] / first:.3g}",
-                    f"{own['outside']:.0%}",
-                    f"{own['megabytes']:.0f}",
-                ]
+            passes = f"{own['forward']:,.0f} / {own['backward']:,.0f}"
+            times = (
+                f"{own['seconds']:.3g}",
+                f"{own['seconds'] / first:.3g}",
+                f"{own['outside']:.0%}",
             )
+            rows.append(["" if index else case, name, passes, *times, f"{own['megabytes']:.0f}"])
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--seconds", type=float, default=1.5, help="for which to repeat each call")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="captum")
     print(f"torch {torch.__version__}, CPU, {torch.get_num_threads()} threads")
     found = [
-        stored(f"speed/{source_hash()}/{name}", partial(rows_of, GROUPS[name]))
+        stored(f"speed/{source_hash()}/{name}", partial(rows_of, GROUPS[name], args.seconds))
         for name in args.groups
     ]
     header = ["Case", "Call", "Forward / backward", "Seconds", "Ratio", "Outside model", "Peak MB"]
     print_table(header, [row for rows in found for row in rows])
-    if "memory" in args.groups:
-        print(f"Resident memory grew by {growth_over_calls():.1f} MB over 1,000 calls.")
 
 
 if __name__ == "__main__":

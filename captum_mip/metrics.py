@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from captum_mip._api import options
-from captum_mip._api.features import Features, broadcast_option, check_inputs
+from captum_mip._api.features import Features, broadcast_option, check_inputs, in_blocks
 from captum_mip._api.meaning import Keep, Meaning, Output
 from captum_mip._api.question import Subject, ask
 from captum_mip._api.targets import Target
@@ -85,19 +84,18 @@ def masking_curve(
     passed = options.Options(
         additional_forward_args=additional_forward_args, internal_batch_size=internal_batch_size
     )
-    hidden = not flag("show_progress", show_progress)
+    shown = flag("show_progress", show_progress)
 
     def answer(question: Question) -> Tensor:
         model, layout = question.reading.model, question.reading.model.layout
         ranker = _Ranker(maps, layout, sign, torch.Generator().manual_seed(seed))
         counts = (levels * ranker.n_features).round().long().to(layout.device)
         changed = []
-        with torch.no_grad(), tqdm(total=layout.n_examples, unit="example", disable=hidden) as bar:
-            for region in Features().regions(layout, model.points_per_pass):
+        with torch.no_grad():
+            for region in in_blocks(Features(), layout, model.points_per_pass, shown):
                 some = slice(int(region.examples[0]), int(region.examples[-1]) + 1)
                 probe = Probe.start(question, region)
                 changed.append(_changes(probe, ranker(some), layout.flatten(fills, some), counts))
-                bar.update(len(region.x))
         return torch.cat(changed)
 
     with evaluating(forward_func):

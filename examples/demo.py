@@ -35,24 +35,21 @@ model = nn.Sequential(transforms.Normalize(config["mean"], config["std"]), netwo
 x = transforms.ToTensor()(photo)[None]
 
 start = time.perf_counter()
-result = MaximalInvariantPerturbation(model).explain(x, feature_mask=patch_mask(x))
+attributions = MaximalInvariantPerturbation(model).attribute(x, feature_mask=patch_mask(x))
 seconds = time.perf_counter() - start
 
-names = ImageNetInfo().index_to_description
-label = names(int(result.target)).split(",")[0]
-print(f"Predicted class: {label} ({int(result.target)})")
-print(f"Binding rivals:  {'; '.join(names(rival) for rival in result.rivals[0])}")
-print(f"Rivals:          {'all' if result.exact else 'searched'}")
-print(f"Solver:          {result.solver}")
+target = int(model(x).argmax())
+label = ImageNetInfo().index_to_description(target).split(",")[0]
+print(f"Predicted class: {label} ({target})")
 print(f"Time:            {seconds:.2f} s")
 
-scores = result.attributions[0, 0]
-kept = scores >= scores.quantile(0.6)
+scores = attributions[0, 0]
+kept = scores >= scores.quantile(0.75)
 figure, axes = plt.subplots(1, 3, figsize=(9.6, 3.3), layout="constrained")
 axes[0].imshow(photo)
 figure.colorbar(axes[1].imshow(scores, cmap="viridis"), shrink=0.85)
 axes[2].imshow(x[0].where(kept, 0.5).permute(1, 2, 0))
-for ax, title in zip(axes, (label, "Score: may move least", "The highest 40%"), strict=True):
+for ax, title in zip(axes, (label, "Score: must stay", "The highest quarter"), strict=True):
     ax.set_title(title)
     ax.set_axis_off()
 figure.savefig(args.output, dpi=80)

@@ -76,8 +76,9 @@ def test_the_demo_says_what_it_could_not_download(tmp_path):
 
 def test_the_readmes_code_runs():
     names = {}
-    for code in re.findall(
-        r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL
-    ):
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for code in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
         exec(code, names)
     assert names["scores"].shape == names["x"].shape and names["scores"].std() > 0
+    shown = re.search(r"```text\n(.*?)\n```", readme, re.DOTALL)[1].splitlines()
+    assert str(names["ranges"][0]).splitlines()[0] == shown[0]

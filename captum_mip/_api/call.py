@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from captum_mip import _lp as lp
-from captum_mip._api.features import Features, check_codes
+from captum_mip._api.features import Features, check_codes, in_blocks
 from captum_mip._api.meaning import Meaning
 from captum_mip._api.options import Options, Refine, check_options
 from captum_mip._api.question import Subject, ask
@@ -142,14 +141,10 @@ class Call:
             if not model.gradients:  # A margin for each group and rival.
                 per_example += 8 * model.sample[0].numel() * min(sum(self.layout.sizes), 2**10)
             size = max(1, min(size, _VALUES_PER_BLOCK // per_example))
-        hidden = not self.show_progress
-        with tqdm(total=self.layout.n_examples, unit="example", disable=hidden) as progress:
-            for region in self.features.regions(self.layout, size):
-                if model.gradients or not swaps_whole:
-                    check_codes(region, self.question.codes)
-                probe = Probe.start(self.question, region)
-                yield probe
-                progress.update(len(region.x))
+        for region in in_blocks(self.features, self.layout, size, self.show_progress):
+            if model.gradients or not swaps_whole:
+                check_codes(region, self.question.codes)
+            yield Probe.start(self.question, region)
 
     def _behind(self, probe: Probe, must_hold: bool) -> Tensor:
         """[examples], on the CPU: those with a negative margin, around which no box holds."""

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from captum_mip._api.options import Options
 from captum_mip._api.question import Subject
@@ -190,6 +192,17 @@ class Features:
             yield Region(
                 examples, x, groups, layout.shapes, scale, low, high, baselines, whole, choices
             )
+
+
+def in_blocks(
+    features: Features, layout: Layout, size: int, show_progress: bool
+) -> Iterator[Region]:
+    """The regions of ``features``, with a bar over their examples if asked."""
+    with tqdm(total=layout.n_examples, unit="example") if show_progress else nullcontext() as bar:
+        for region in features.regions(layout, size):
+            yield region
+            if bar is not None:
+                bar.update(len(region.x))
 
 
 def _flat(baselines: Tensors, layout: Layout, examples: slice) -> Tensor:

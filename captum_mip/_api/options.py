@@ -106,6 +106,7 @@ def check_options(n_samples: int | None, options: Options) -> Settings:
         seed=seed(options.get("seed", 0)),
         max_rivals=max_rivals,
         signed=flag("signed", options.get("signed", False)),
+        has_baselines=options.get("baselines") is not None,
     )
 
 

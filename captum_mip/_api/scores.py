@@ -74,6 +74,9 @@ def ask_about_scores(
     if rivals is not None:
         if not isinstance(condition, Leads):
             raise ValueError("rival names one of several rival classes, and this output has none.")
+        if 1 < len(rivals) < n_examples and n_examples % len(rivals) == 0:
+            # Captum's tools repeat each input and its target, but leave rival alone.
+            rivals = rivals.repeat_interleave(n_examples // len(rivals), dim=0)
         condition = Against(fit_target(rivals, n_examples, [n_columns], "rival"))
     if squash is None:
         return Question(Scores(model, class_dim, position), condition, column)

@@ -28,6 +28,7 @@ class Settings:
     seed: int
     max_rivals: int | Literal["auto"] | None
     signed: bool
+    has_baselines: bool
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ def make_plan(settings: Settings, n_rivals: int) -> Plan:
     left -= at_input
     search_points = n_points if averaged and left >= _SMOOTHED_RIVALS * n_points else 1
     searched = 0 if everywhere or (at_input and averaged) else left // search_points
-    if settings.max_rivals == "auto" and settings.penalty is None:
-        searched = min(searched, _SEARCH_GRADIENTS)
+    if settings.max_rivals == "auto":
+        searched = min(searched, _SEARCH_GRADIENTS if settings.penalty is None else _FEW_RIVALS)
     return Plan(n_points, everywhere, at_input, searched, search_points)
 
 

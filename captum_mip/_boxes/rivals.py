@@ -60,18 +60,18 @@ class RivalSearch:
 
     def _most_promising(self, rows: list[Row], box: Box) -> int | None:
         """The index of the row whose corner to step to: the tightest that is still new."""
-        excess = np.array(
-            [float((row.coefficients * box.widths).sum() - row.limit) for row in rows]
-        )
+        loads = torch.cat([row.coefficients for row in rows]) @ box.widths[0]
+        excess = (loads - torch.cat([row.limit for row in rows])).cpu().numpy()
         # Binding rows tie, and are told apart by their prices and not by rounding.
         excess = np.where(np.array(box.prices) > 0, 0.0, excess - box.slack)
         points = np.array([row.point for row in rows])
-        pooled = {row.point: index for index, row in enumerate(rows) if row.rival == POOLED}
-        searched = {row.point for row in rows if row.rival != POOLED}
+        is_pooled = torch.cat([row.rival for row in rows]).cpu().numpy() == POOLED
+        pooled = dict(zip(points[is_pooled], np.flatnonzero(is_pooled), strict=True))
+        searched = set(points[~is_pooled])
         # Expect the rivals at a new point to beat its pooled row as they did elsewhere.
         gains = [excess[points == point].max() - excess[pooled[point]] for point in searched]
         excess[~np.isin(points, list(searched))] += np.mean(gains or [0.0])
-        live = {point for point in pooled if self._open(rows, point).any()}
+        live = {point for point in pooled if point not in searched or self._open(rows, point).any()}
         return max(
             (index for index, row in enumerate(rows) if row.point in live),
             key=lambda index: (index not in self._followed, excess[index], box.prices[index]),

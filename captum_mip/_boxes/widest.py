@@ -41,7 +41,9 @@ def solve_box(rows: Sequence[Row], region: Region, penalty: float, backend: lp.S
     solution = lp.solve(lp.Problem(matrix, limits, float(region.delta), penalty), backend)
     widths = np.zeros((1, len(columns)))
     widths[0, columns] = solution.widths
-    binding = {int(row.rival) for row, price in zip(rows, solution.prices, strict=True) if price}
+    binding = set(
+        torch.cat([row.rival for row in rows]).cpu().numpy()[solution.prices > 0].tolist()
+    )
     return Box(
         torch.from_numpy(widths).to(region.x.dtype).to(region.x.device),
         solution.slack,

@@ -31,6 +31,8 @@ _SWEEP = 0.65
 _SWAP_SWEEP = 0.3
 # How far rough rows are drawn to their mean, as they differ mostly by noise.
 _SHRINK = 0.7
+# The size of a rough gradient lifts the background. This power darkens it, in the same order.
+_CONTRAST = 0.5
 
 
 def pace(region: Region, gradients: bool) -> tuple[int, int]:
@@ -249,11 +251,13 @@ class Towards(Course):
     def scores(self, prices: Tensor, signed: bool) -> Tensor:
         groups = self.region.groups
         scores = self.region.spread_scores(largest_one(prices * (groups.sum(self._touched) > 0)))
-        if self._detail is None or self._rough is None:
+        if self._rough is None:
             return scores
-        # Within a patch, pixels differ as far as their gradients can be trusted.
-        detail = largest_one(self._detail if signed else _positive(self._detail))
-        return largest_one(detail.lerp(scores, self._rough) * (self._touched > 0))
+        if self._detail is not None:
+            # Within a patch, pixels differ as far as their gradients can be trusted.
+            detail = largest_one(self._detail if signed else _positive(self._detail))
+            scores = largest_one(detail.lerp(scores, self._rough) * (self._touched > 0))
+        return scores if signed else scores ** (1 + _CONTRAST * self._rough)
 
 
 def _positive(values: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Settings
 from captum_mip._maps.courses import Around, Course, Towards, pace
 from captum_mip._maps.prices import binding, freedom
+from captum_mip._region import Region
 from captum_mip._region.sizes import default_reach
 from captum_mip._rows.probe import Probe
 from captum_mip._rows.tangents import closeness
@@ -35,28 +36,13 @@ def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     """[examples, features]."""
     region, n_points = probe.region, path_points(probe, settings)
     settings = replace(settings, n_samples=0 if settings.n_samples == 0 else n_points)
-    if region.baselines is not None:
-        return _Path(
-            probe, Towards(region, settings, probe.model.gradients), settings, backend
-        ).scores()
-    if region.scale is not None or settings.delta is not None or settings.signed:
+    has_size = region.scale is not None or settings.delta is not None
+    if region.baselines is None and (has_size or settings.signed):
         return _around(probe, settings, backend)
-    # An example that its fills would not move gets the region around it.
-    parts = [
-        part.flatten(1) if part.dim() > 1 else part[:, None] for part in region.parts(region.x)
-    ]
-    is_still = (
-        torch.stack(
-            [
-                (part == (part[:, :1] if len(shape) > 1 else 0)).all(dim=1)
-                for part, shape in zip(parts, region.shapes, strict=True)
-            ]
-        )
-        .all(dim=0)
-        .cpu()
-    )
+    # An example that the default baselines would not move gets the region around it.
+    is_still = torch.zeros(1, dtype=torch.bool) if settings.has_baselines else _is_still(region)
     if not is_still.any():
-        if region.is_table:
+        if region.is_table and region.baselines is None:
             region = replace(region, baselines=torch.zeros_like(region.x[:1, None]))
         return _Path(
             probe, Towards(region, settings, probe.model.gradients), settings, backend
@@ -66,6 +52,17 @@ def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     if not is_still.all():
         scores[~is_still] = path_scores(probe.take(~is_still), settings, backend)
     return scores
+
+
+def _is_still(region: Region) -> Tensor:
+    """[examples], on the CPU: constant images and signals, and what equals its baseline."""
+    if region.baselines is not None:
+        return (region.baselines == region.x[:, None]).flatten(1).all(dim=1).cpu()
+    parts = zip(
+        region.x.split([shape.numel() for shape in region.shapes], 1), region.shapes, strict=True
+    )
+    same = [part == (part[:, :1] if len(shape) > 1 else 0) for part, shape in parts]
+    return torch.cat(same, dim=1).all(dim=1).cpu()
 
 
 def path_points(probe: Probe, settings: Settings) -> int:
@@ -81,7 +78,7 @@ def _around(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
         delta = default_reach(region)
     else:
         delta = torch.full_like(region.x[:, :1], settings.delta)
-    region, gradients = replace(region, delta=delta), probe.model.gradients
+    region, gradients = replace(region, delta=delta, baselines=None), probe.model.gradients
     course: Course = Around(region, settings, gradients)
     if region.whole is not None:  # Integers can only be swapped, here with the region's two ends.
         ends = torch.stack(region.corners(region.caps), dim=1)
@@ -177,11 +174,11 @@ class _Path:
         else:
             stride = _TRAVEL * len(numbers) / max(self._n_points - self._per_step, 12)
             share = (rows.share + stride * leads.mean(dim=0)[:, None]).clamp(0.1, 0.97)
-        for number, row, score, lead, sign in zip(numbers, new, signed, leads, signs, strict=True):
-            rows.totals[number % self._kinds] += row
-            rows.leads[number % self._kinds] = lead
-            if self._signed:
-                rows.signed[number % self._kinds] += score * sign
+        kinds = torch.tensor([number % self._kinds for number in numbers], device=new.device)
+        rows.totals.index_add_(0, kinds, new)
+        rows.leads[kinds[-self._kinds :]] = leads[-self._kinds :]
+        if self._signed:
+            rows.signed.index_add_(0, kinds, signed * signs)
         return replace(rows, count=numbers.stop, share=share)
 
     def _measure(

@@ -169,6 +169,8 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if getattr(function, "is_view", False):
+            return function(*args, **(kwargs or {}))
         kwargs, name = kwargs or {}, function.__name__.partition(".")[0]
         tensors = [arg for arg in _flat((*args, *kwargs.values())) if isinstance(arg, Tensor)]
         keys = [_key(tensor) for tensor in tensors]

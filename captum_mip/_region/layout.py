@@ -20,11 +20,11 @@ class Layout:
     inputs: Tensors
     whole: bool
 
-    @property
+    @cached_property
     def n_examples(self) -> int:
         return 1 if self.whole else len(self.inputs[0])
 
-    @property
+    @cached_property
     def sizes(self) -> list[int]:
         """The features that each input gives an example."""
         return [tensor.numel() // self.n_examples for tensor in self.inputs]
@@ -65,6 +65,8 @@ class Layout:
             else:
                 part = tensor if len(tensor) == 1 else tensor[examples]
             parts.append(part.to(dtype or self.dtype).to(self.device).reshape(len(part), -1))
+        if len(parts) == 1:
+            return parts[0].clone(memory_format=torch.contiguous_format)
         count = max(len(part) for part in parts)
         return torch.cat([part.expand(count, -1) for part in parts], dim=1)
 
@@ -86,9 +88,10 @@ class Layout:
 
     def unflatten(self, points: Tensor) -> Tensors:
         """From [points, features], fresh tensors like the inputs, which a model may change."""
+        parts = points.split(self.sizes, dim=1) if len(self.sizes) > 1 else (points,)
         return tuple(
             part.reshape(like.shape if self.whole else (len(points), *like.shape[1:])).to(
                 like, copy=True, memory_format=torch.contiguous_format
             )
-            for part, like in zip(points.split(self.sizes, dim=1), self.inputs, strict=True)
+            for part, like in zip(parts, self.inputs, strict=True)
         )

@@ -23,7 +23,7 @@ class Frames:
         spans: Where each one's features lie among all.
     """
 
-    def __init__(self, reference: object, one_hot: Mapping[Hashable, Sequence[Hashable]]) -> None:
+    def __init__(self, reference: Any, one_hot: Mapping[Hashable, Sequence[Hashable]]) -> None:
         if not isinstance(reference, pd.DataFrame) or reference.empty:
             raise TypeError(
                 f"reference must be a pandas frame with rows; found {describe(reference)}."
@@ -67,7 +67,8 @@ class Frames:
             return self._on_numbers(model, rows, x)
 
         def on_frame(points: Tensor, near: Tensor) -> Any:
-            values, arrays = points.numpy(), {}
+            values = points.numpy()
+            arrays: dict[Hashable, Any] = {}
             for column, span in zip(self.columns, self.spans, strict=True):
                 decoded = column.decode(values[:, span], rows, near.numpy())
                 arrays.update(zip(column.sources, decoded, strict=True))

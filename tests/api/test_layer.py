@@ -173,3 +173,10 @@ def test_a_layer_may_return_a_list_and_the_model_be_parallel(wine):
     model, x = nn.DataParallel(copy.deepcopy(Whole())).eval(), wine[1][:2]
     mip = LayerMaximalInvariantPerturbation(model, model.module.halves, device_ids=model.device_ids)
     assert_same_map(torch.cat(mip.attribute(x), dim=1).cpu(), explain(wine[0], x).attributions)
+
+
+def test_ids_that_are_all_zero_get_the_region_around_them(tagger):
+    mip = LayerMaximalInvariantPerturbation(tagger[0], tagger[0].embedding)
+    ids = torch.zeros(1, 3, dtype=torch.long)
+    assert mip.attribute(ids, additional_forward_args=ids == 0).max() == 1
+    assert not mip.attribute(ids, additional_forward_args=ids == 0, baselines=0).any()

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from captum.attr import NoiseTunnel
 
 from captum_mip import MaximalInvariantPerturbation
 from tests.helpers import assert_same_map, attribute, explain, seeded
@@ -64,3 +65,10 @@ def test_the_manuals_new_condition_works():
     mip = MaximalInvariantPerturbation(lambda z: z, keep=names["LeadsBy"](1.0))
     found = mip.explain(torch.tensor([[3.0, 0.0]]), delta=5.0)
     assert float(found.lower[0, 0] - found.upper[0, 1]) == pytest.approx(1.0, abs=0.1)
+
+
+def test_each_examples_rival_is_repeated_in_a_tunnel(digits):
+    model, x = digits[0], digits[1][:3]
+    mip, rival = MaximalInvariantPerturbation(model), model(x).argmin(dim=1)
+    found = NoiseTunnel(mip).attribute(x, nt_samples=2, stdevs=0.0, rival=rival)
+    assert_same_map(found, mip.attribute(x, rival=rival))

@@ -108,7 +108,7 @@ class Capturer:
 
         for step in steps:
             facts = (step.args, tuple(step.kwargs.items()), step.before, step.geometry, step.size)
-            key = (step.function, step in moved, tuple(layers), _key(facts, storages))
+            key = (step.function, step in moved, tuple(layers), self._key(facts, storages))
             if key in self._known:
                 storages[step], added = self._known[key]
                 layers += added
@@ -118,6 +118,20 @@ class Capturer:
             storages[step] = _stored(step, result, storages)
             self._known[key] = storages[step], layers[n_layers:]
         return Network(tuple(layers), value(output))
+
+    def _key(self, value: Any, storages: dict[Step, Affine]) -> Hashable:
+        if isinstance(value, list | tuple):
+            return tuple(self._key(each, storages) for each in value)
+        if isinstance(value, View):
+            return storages[value.source], value.geometry, value.tensor.dtype
+        if isinstance(value, Step):
+            return storages.get(value)
+        if not isinstance(value, Tensor):
+            return value
+        if value.layout != torch.strided:
+            raise UnprovableError("The model uses a sparse tensor, which bounds do not cover.")
+        data = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+        return value.dtype, value.shape, hashlib.sha1(data.view(torch.uint8).numpy().data).digest()
 
 
 def _ancestors(last: Step, is_passed: Callable[[Step], bool]) -> set[Step]:
@@ -145,16 +159,3 @@ def _stored(step: Step, result: Affine, storages: dict[Step, Affine]) -> Affine:
         assert before is not None
         rest = Affine.constant(before.cpu().double(), result.width)
     return Affine.joined([result, rest])[step.stored(places, len(result) + torch.arange(step.size))]
-
-
-def _key(value: Any, storages: dict[Step, Affine]) -> Hashable:
-    if isinstance(value, list | tuple):
-        return tuple(_key(each, storages) for each in value)
-    if isinstance(value, View):
-        return storages[value.source], value.geometry, value.tensor.dtype
-    if isinstance(value, Step):
-        return storages.get(value)
-    if isinstance(value, Tensor):
-        data = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-        return value.dtype, value.shape, hashlib.sha1(data.view(torch.uint8).numpy().data).digest()
-    return value
