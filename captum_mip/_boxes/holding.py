@@ -11,7 +11,7 @@ from captum_mip import _lp as lp
 from captum_mip._boxes.alone import alone
 from captum_mip._boxes.attack import Attacker, Finds
 from captum_mip._boxes.boxes import Boxes, Facts
-from captum_mip._boxes.plan import Settings
+from captum_mip._boxes.plan import Settings, check_size
 from captum_mip._boxes.proved import Prover
 from captum_mip._boxes.sampled import Sampler
 from captum_mip._boxes.tested import Tester, schedule
@@ -33,6 +33,7 @@ def holding_boxes(
     probe: Probe, settings: Settings, capturer: Capturer | None, backend: lp.Solver
 ) -> Boxes:
     """For examples whose margins are non-negative. Without a ``capturer``, none is proved."""
+    check_size(probe.region.groups.count, min(probe.n_rivals, schedule(probe).rows))
     delta = (
         _default_delta(probe)
         if settings.delta is None

@@ -30,6 +30,8 @@ _TEMPERATURE = 0.5
 _DEALT = 64
 # How far a row's limit follows its margin: the row of a broken margin binds.
 _PULL = 0.3
+# The points of a step are held at once, so a very wide example gets fewer.
+_VALUES_PER_STEP = 2**25
 
 
 def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
@@ -115,6 +117,7 @@ class _Path:
         # On a table a solver would take far longer than the model, so the rows are merged.
         self._backend = None if probe.region.is_table and not has_ids else backend
         per_step = pace(course.region, probe.model.gradients)[1]
+        per_step = min(per_step, max(2, _VALUES_PER_STEP // probe.region.x.shape[1]))
         self._per_step = min(per_step, max(4, (self._n_points + 1) // 2), self._n_points)
         self._halves, nearest = _halves(probe.margins)
         self._kinds = min(len(nearest) * course.kinds, self._n_points)

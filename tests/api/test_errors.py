@@ -121,7 +121,10 @@ def test_an_lp_with_too_many_rows_is_refused_before_any_gradient():
     model = Recorder(lambda z: z.flatten(1)[:, :1000])
     with pytest.raises(ValueError, match="coefficients.*max_rivals"):
         attribute(model, seeded(1, 3, 224, 224), max_rivals=None, smoothing="each", penalty=1.0)
-    assert model.gradients == 0
+    wide = Recorder(lambda z: z[:, :16])
+    with pytest.raises(ValueError, match="coefficients.*feature_mask"):
+        MaximalInvariantPerturbation(wide).explain(torch.zeros(1, 2**24))
+    assert model.gradients == wide.gradients == 0
 
 
 def test_the_remedies_for_dicts_and_complex_inputs_work():

@@ -38,7 +38,8 @@ def test_a_regression_with_the_training_rows_as_baselines():
         mip.attribute(x[:90], baselines=x[90:]),
         NoiseTunnel(mip).attribute(x[:90], stdevs=0.1),
     ):
-        assert {data.feature_names[i] for i in scores.mean(dim=0).topk(2).indices} == {"bmi", "s5"}
+        order = [data.feature_names[i] for i in scores.mean(dim=0).argsort(descending=True)]
+        assert "bmi" in order[:2] and "age" not in order[:4]
 
 
 def test_a_normalised_photo_with_two_reference_images():

@@ -40,9 +40,10 @@ def test_a_box_that_holds_at_once_has_no_counterexample(wine):
     assert found.counterexample.isnan().all() and found.counterexample_class.tolist() == [-1]
 
 
-def test_a_batch_is_refined_as_its_examples_are(wine):
+@pytest.mark.parametrize("refine", [None, "tested"])
+def test_a_batch_is_refined_as_its_examples_are(wine, refine):
     model, x = wine[0], wine[1][:2]
-    batch, single = (explain(model, rows, delta=1.5, refine="tested") for rows in (x, x[1:]))
+    batch, single = (explain(model, rows, delta=1.5, refine=refine) for rows in (x, x[1:]))
     assert float(batch.objective[1]) == pytest.approx(float(single.objective), rel=0.02)
 
 

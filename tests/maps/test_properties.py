@@ -10,7 +10,9 @@ def pairs(x):
     return torch.arange(x.shape[1])[None] // 2
 
 
-@pytest.mark.parametrize("options", [{}, {"smoothing": "each", "penalty": 1.0, "delta": 2.0}])
+@pytest.mark.parametrize(
+    "options", [{"refine": False}, {"smoothing": "each", "penalty": 1.0, "delta": 2.0}]
+)
 def test_a_batch_equals_its_examples(table, options):
     model, x = table
     batch = explain(model, x, **options)

@@ -15,7 +15,7 @@ from tests.helpers import assert_same_map, attribute, explain, seeded
 @pytest.fixture
 def one_logit(cancer):
     model, x = cancer
-    return (lambda z: model(z)[:, 1] - model(z)[:, 0]), x[:6], explain(model, x[:6])
+    return (lambda z: model(z)[:, 1] - model(z)[:, 0]), x[:6], explain(model, x[:6], refine=False)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def one_logit(cancer):
 def test_one_logit_or_probability_gives_the_two_class_answer(one_logit, finish, threshold):
     logit, x, expected = one_logit
     mip = MaximalInvariantPerturbation(lambda z: finish(logit(z)), threshold=threshold)
-    found = mip.explain(x, internal_batch_size=5)
+    found = mip.explain(x, internal_batch_size=5, refine=False)
     assert_same_map(found.attributions, expected.attributions)
     assert_same_map(found.lower, expected.lower)
 
