@@ -20,8 +20,9 @@ from captum_mip._boxes.holding import holding_boxes
 from captum_mip._boxes.linearised import Linearised
 from captum_mip._boxes.plan import Settings, most_rows, shared_budget
 from captum_mip._checks import flag
+from captum_mip._maps.default import path_scores
 from captum_mip._maps.paper import paper_scores
-from captum_mip._maps.path import path_points, path_scores
+from captum_mip._maps.path import path_points
 from captum_mip._region import Groups, Layout, Tensors
 from captum_mip._rows.bounds.network import Capturer
 from captum_mip._rows.probe import Probe

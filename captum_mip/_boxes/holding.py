@@ -3,30 +3,29 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from captum_mip import _lp as lp
 from captum_mip._boxes.alone import alone
-from captum_mip._boxes.attack import Attacker, Finds
 from captum_mip._boxes.boxes import Boxes, Facts
+from captum_mip._boxes.delta import holding_delta
+from captum_mip._boxes.outside import with_counterexamples
 from captum_mip._boxes.plan import Settings, check_size
 from captum_mip._boxes.proved import Prover
 from captum_mip._boxes.sampled import Sampler
 from captum_mip._boxes.tested import Tester, schedule
-from captum_mip._region.sizes import value_range
 from captum_mip._rows.bounds.network import Capturer, Network
 from captum_mip._rows.bounds.operations import UnprovableError
-from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
-from captum_mip._rows.rows import default_delta
-from captum_mip._rows.tangents import POOLED, pointwise_tangents
+from captum_mip._rows.tangents import POOLED
 
 # Values in the bounds or the points of the examples that are worked on together.
 _VALUES_AT_ONCE = 2**22
-# The enlargements of a box in which a counterexample is looked for.
-_OUTSIDE = (1.5, 3.0, 10.0)
+# With arguments of its own, each example has a network of its own.
+_NETWORKS_AT_ONCE = 256
 
 
 def holding_boxes(
@@ -35,7 +34,7 @@ def holding_boxes(
     """For examples whose margins are non-negative. Without a ``capturer``, none is proved."""
     check_size(probe.region.groups.count, min(probe.n_rivals, schedule(probe).rows))
     delta = (
-        _default_delta(probe)
+        holding_delta(probe)
         if settings.delta is None
         else probe.region.x.new_full((1, 1), settings.delta)
     )
@@ -44,7 +43,10 @@ def holding_boxes(
         'refine="tested" asked for none.' if probe.model.gradients else "The model is only called."
     )
     reasons = dict.fromkeys(range(len(probe.margins)), unasked)
-    parts = [] if capturer is None else [*_proved(probe, capturer, backend, settings.seed, reasons)]
+    parts: list[Boxes] = []
+    if capturer is not None:
+        for some in torch.arange(len(reasons)).split(_NETWORKS_AT_ONCE):
+            parts += _proved(probe, some.tolist(), capturer, backend, settings.seed, reasons)
     if not probe.model.gradients:
         return _sampled(probe, parts, reasons, settings.seed)
     rows = probe.region.x.shape[1] * min(probe.n_rivals, 1024)
@@ -71,51 +73,23 @@ def _sampled(probe: Probe, proved: list[Boxes], reasons: dict[int, str], seed: i
     return replace(Boxes.joined(parts), alone_lower=lower, alone_upper=upper)
 
 
-def _default_delta(probe: Probe) -> Tensor:
-    """[examples, 1]: as for the linearised box, but not inflated by a saturated model."""
-    region, span = probe.region, value_range(probe.region)
-    delta = _from_gradient(probe, span) if probe.model.gradients else span
-    if region.low is not None and region.high is not None:
-        room = (region.x - region.low).maximum(region.high - region.x)
-        room = (
-            (room / region.scaled(torch.ones_like(room)))
-            .nan_to_num(0, 0)
-            .where(room.isfinite(), torch.inf)
-        )
-        widest = room.amax(dim=1, keepdim=True)
-        delta = delta.minimum(widest.where(widest > 0, delta))
-    return delta.clamp_max(probe.model.layout.largest / 4)
-
-
-def _from_gradient(probe: Probe, span: Tensor) -> Tensor:
-    region = probe.region
-    at_input = Copies(region, torch.zeros_like(span), 0)
-    # Rivals on opposite sides would cancel in a pooled gradient.
-    (tangent,) = pointwise_tangents(probe, at_input, [0], probe.nearest_rivals(1).T)
-    delta = default_delta([tangent], region)
-    if (delta > span).any():
-        # Beyond the example's range, only a change on the real model justifies a size.
-        sizes = (span * 4.0 ** torch.arange(8).to(span)[:, None, None]).minimum(delta)
-        sizes = sizes.clamp_max(probe.model.layout.largest / 8)
-        points = region.clamp(region.x + sizes * region.scaled(tangent.gradient.sign()))
-        breaks = probe.margins_at(points).amin(dim=2, keepdim=True) < 0
-        least = sizes.where(breaks, torch.inf).amin(dim=0)
-        delta = delta.minimum(span.where(least.isinf(), 3 * least))
-    return delta
-
-
 def _proved(
-    probe: Probe, capturer: Capturer, backend: lp.Solver, seed: int, reasons: dict[int, str]
+    probe: Probe,
+    indices: list[int],
+    capturer: Capturer,
+    backend: lp.Solver,
+    seed: int,
+    reasons: dict[int, str],
 ) -> Iterator[Boxes]:
     """The boxes that can be proved, whose examples leave ``reasons``. The others get theirs."""
     alike: dict[object, dict[int, Network]] = defaultdict(dict)
-    for index in list(reasons):
+    for index in indices:
         one = probe.take(slice(index, index + 1))
         try:
-            network = capturer(lambda x, one=one: one.forward(x[None])[0, 0], one.region.x)  # type: ignore[misc]
+            network = capturer(partial(_margins, one), one.region.x)
         except UnprovableError as error:
             # What is in the way of one example's proof is in the way of the others' too.
-            reasons.update(dict.fromkeys(range(index, len(probe.margins)), str(error)))
+            reasons.update(dict.fromkeys(range(index, indices[-1] + 1), str(error)))
             break
         alike[network.layers][index] = network
     for networks in alike.values():
@@ -134,6 +108,10 @@ def _proved(
                     reasons[index] = failure
             if boxes is not None:
                 yield boxes
+
+
+def _margins(probe: Probe, x: Tensor) -> Tensor:
+    return probe.forward(x[None])[0, 0]
 
 
 def _prove(
@@ -163,7 +141,7 @@ def _prove(
         Facts("proved", float(own.sum()), tuple(binds.nonzero()[:, 0].tolist()), exact=True)
         for own, binds in zip(widths[kept], binding[kept], strict=True)
     ]
-    return _finished(
+    return with_counterexamples(
         probe.take(kept), widths[kept].to(x), lower[kept], upper[kept], facts, None, seed
     ), failures
 
@@ -177,41 +155,4 @@ def _tested(probe: Probe, backend: lp.Solver, seed: int, reasons: list[str]) -> 
         Facts("tested", total, tuple(sorted(set(rivals) - {POOLED})), exact, reason=reason)
         for total, rivals, reason in zip(widths.sum(dim=1).tolist(), near, reasons, strict=True)
     ]
-    return _finished(probe, widths, *probe.region.corners(widths), facts, finds, seed)
-
-
-def _finished(
-    probe: Probe,
-    widths: Tensor,
-    lower: Tensor,
-    upper: Tensor,
-    facts: list[Facts],
-    known: Finds | None,
-    seed: int,
-) -> Boxes:
-    """The boxes with a counterexample from just beyond each, which shows why it ends there."""
-    plan, region = schedule(probe), probe.region
-    if not probe.model.gradients:
-        return Boxes.of(region.examples, lower, upper, facts)
-    attacker = Attacker(probe, torch.Generator().manual_seed(seed))
-    best = None
-    for factor in _OUTSIDE[plan.halvings == 0 :]:
-        wider = (factor * widths).where(widths > 0, region.caps * factor / 100).minimum(region.caps)
-        finds = attacker.search(
-            *region.corners(wider), plan.outside, None if plan.halvings == 0 else known
-        )
-        if best is not None:
-            finds = replace(finds, shares=finds.shares.where(best.shares >= 0, 1))
-        best = (finds + best).worst(1)
-        if (best.shares < 0).all():
-            break
-    assert best is not None
-    # Walk back towards the box, but stay clear of the boundary and of rounding.
-    start = best.points.clamp(lower, upper)
-    share = attacker.crossings(best, start, best.shares.clamp_min(-1) / 20, plan.halvings)[1]
-    points = start.lerp(best.points, share[..., None])
-    lowest, rivals = probe.margins_at(points)[0].min(dim=1)
-    classes = rivals.where(lowest < 0, -1).tolist()
-    facts = [replace(own, counterexample_class=c) for own, c in zip(facts, classes, strict=True)]
-    met = points[0].where(lowest[:, None] < 0, torch.nan)
-    return Boxes.of(region.examples, lower, upper, facts, met)
+    return with_counterexamples(probe, widths, *probe.region.corners(widths), facts, finds, seed)

@@ -14,7 +14,8 @@ from captum_mip._api.explanation import Explanation
 from captum_mip._checks import as_tensor, whole_number
 from captum_mip.metrics import SHARES
 from captum_mip.plots._ranges import JOINT, PLAIN, draw_moves, draw_tracks, short
-from captum_mip.ranges import FrameTable, RangeTable, checked_names, range_table
+from captum_mip.ranges._frame import FrameTable
+from captum_mip.ranges._table import RangeTable, checked_names, range_table
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from captum_mip.ranges import FrameTable, RangeTable, text
+from captum_mip.ranges import RangeTable
+from captum_mip.ranges._frame import FrameTable
+from captum_mip.ranges._text import text
 
 # Users' text is never read as mathematics.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}

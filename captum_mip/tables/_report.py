@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from captum_mip._boxes.boxes import Facts
-from captum_mip.ranges import FrameTable, Track
+from captum_mip.ranges._frame import FrameTable, Track
 from captum_mip.tables._columns import Array, Category, Number
 from captum_mip.tables._frames import Frames
 

@@ -17,6 +17,8 @@ from captum_mip._rows.bounds.operations import Operation, UnprovableError
 
 # The most results of activations and of max pooling. A proof's time grows as their square.
 MAX_UNITS = 16_384
+# Lowered steps that are remembered, so that memory does not grow with the batch.
+_MOST_KNOWN = 2048
 _READERS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}
 
 
@@ -84,6 +86,8 @@ class Capturer:
         return self._lowered(tape.steps[0], steps, output)
 
     def _lowered(self, start: Step, steps: list[Step], output: View) -> Network:
+        if len(self._known) > _MOST_KNOWN:
+            self._known.clear()
         count = start.tensor.numel()
         width = 1 + count + sum(map(operations.n_activations, steps))
         source = self._known.setdefault((count, width), (Affine.of_sources(1, count, width), []))

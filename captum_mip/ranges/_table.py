@@ -4,8 +4,7 @@ import html
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from captum_mip._api.explanation import BOX_KINDS, Explanation
 from captum_mip._boxes.boxes import Guarantee
 from captum_mip._checks import describe, whole_number
+from captum_mip.ranges._text import html_row, rounded, text
 
 if TYPE_CHECKING:
     import pandas
@@ -68,7 +68,7 @@ class RangeTable:
             Decimal(str(np.float32(own) if self.is_single else own))
             for own in (self.columns[name][index] for name in (column, "value", "lower", "upper"))
         )
-        return _rounded(number, column, value, lower, upper)
+        return rounded(number, column, value, lower, upper)
 
     @property
     def title(self) -> str:
@@ -97,101 +97,11 @@ class RangeTable:
 
     def _repr_html_(self) -> str:
         header, *lines = self._grid()
-        rows = [_html_row(header, "th"), *(_html_row(line, "td") for line in lines)]
+        rows = [html_row(header, "th"), *(html_row(line, "td") for line in lines)]
         caption = html.escape(" ".join([f"{self.title}.", *self._notes()]))
         # The classes keep a notebook from reading dollar signs as mathematics.
         start = f'<table class="tex2jax_ignore mathjax_ignore"><caption>{caption}</caption>'
         return "".join([start, *rows, "</table>"])
-
-
-@dataclass(frozen=True)
-class Track:
-    """What a plot shows of one feature of a frame, beyond its table.
-
-    Attributes:
-        places: Of a number: its value, its two ends and those alone, as shares of its range.
-        categories: Of a categorical feature: all of them, the row's own first.
-        alone: Those that it may take while all else stays.
-        at_limit: Whether a number's lower and upper end are just those of its range.
-    """
-
-    places: tuple[float, ...] = ()
-    categories: tuple[Any, ...] = ()
-    alone: tuple[Any, ...] = ()
-    at_limit: tuple[bool, bool] = (False, False)
-
-
-@dataclass(frozen=True, repr=False)
-class FrameTable(RangeTable):
-    """The ranges of a frame's row, as :class:`TableExplainer` gives them."""
-
-    tracks: tuple[Track, ...]
-
-    def _range(self, index: int, alone: bool) -> str:
-        track, prefix = self.tracks[index], "alone_" * alone
-        if track.categories:
-            *most, last = map(text, track.alone if alone else self.columns["allowed"][index])
-            return f"{', '.join(most)} or {last}" if most else last
-        lower, upper = (self.cell(prefix + end, index) for end in ("lower", "upper"))
-        return lower if lower == upper else f"{lower} to {upper}"
-
-    def _grid(self) -> list[list[str]]:
-        lines = [
-            [
-                str(name),
-                self._range(i, False),
-                self.cell("value", i),
-                self._range(i, True),
-                f"{score:.2f}",
-            ]
-            for i, (name, score) in enumerate(
-                zip(self.features, self.columns["score"], strict=True)
-            )
-        ]
-        for line in lines:
-            line[3] = "the same" if line[3] == line[1] else line[3]
-        return [["feature", "may be", "is", "alone, may be", "score"], *lines]
-
-    def __repr__(self) -> str:
-        lines = [
-            f"{name}: {joint}  (is {value}; "
-            + f"alone {alone}; " * (alone != "the same")
-            + f"score {score})"
-            for name, joint, value, alone, score in self._grid()[1:]
-        ]
-        return "\n".join([self.title, *lines, *self._notes()])
-
-
-def text(value: object) -> str:
-    """A value of a frame as a reader would write it."""
-    shown = str(value)
-    if not isinstance(value, str) and shown in ("None", "nan", "NaT", "<NA>"):
-        return "missing"
-    return shown.removesuffix(" 00:00:00") if isinstance(value, datetime) else shown
-
-
-def _html_row(cells: list[str], tag: str) -> str:
-    joined = "".join(
-        f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells
-    )
-    return f"<tr>{joined}</tr>"
-
-
-def _rounded(number: Decimal, column: str, value: Decimal, lower: Decimal, upper: Decimal) -> str:
-    """With three digits of the range's width, and as many as keep ``value`` between the ends."""
-    size = max(abs(lower), abs(upper))
-    place = min(size.adjusted() - 3, (upper - lower).adjusted() - 2, 0 if size < 1e12 else 99)
-
-    def at(own: Decimal, way: str) -> Decimal:
-        return (own.scaleb(-place).to_integral_value(way).scaleb(place)).normalize()
-
-    while not at(lower, ROUND_CEILING) <= value <= at(upper, ROUND_FLOOR):
-        place -= 1
-    way = {"lower": ROUND_CEILING, "upper": ROUND_FLOOR}.get(
-        column.rpartition("_")[2], ROUND_HALF_EVEN
-    )
-    shown = at(number, way) + 0
-    return f"{shown:f}" if not shown or -5 < shown.adjusted() < 12 else f"{shown:e}"
 
 
 def range_table(

@@ -1,0 +1,5 @@
+"""Boxes as tables."""
+
+from captum_mip.ranges._table import RangeTable, range_table
+
+__all__ = ["RangeTable", "range_table"]
