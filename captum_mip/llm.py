@@ -8,13 +8,17 @@ from captum.attr import LLMAttributionResult, TextTemplateInput, TextTokenInput
 from torch import Tensor, nn
 
 from captum_mip import _lp as lp
-from captum_mip._api.attribution import MaximalInvariantPerturbation
+from captum_mip._api.call import run
+from captum_mip._api.meaning import Meaning
+from captum_mip._api.options import Options
+from captum_mip._api.question import Subject
+from captum_mip._api.results import attributions
 from captum_mip._checks import describe
 from captum_mip._model.guard import evaluating
 
 # As in Captum's LLMAttribution.
 _GEN_ARGS = {"max_new_tokens": 25, "do_sample": False, "temperature": None, "top_p": None}
-_POINTS = 16
+_POINTS = 24
 # Baselines that a function gives are drawn so many times.
 _DRAWS = 8
 # So many of the highest features are each removed once, to see which target tokens they hold.
@@ -80,15 +84,26 @@ class LLMMaximalInvariantPerturbation:
             def keep(output: Tensor, original: Tensor) -> Tensor:
                 return _leads(output, answer) - _leads(original, answer).clamp_max(0)
 
-            scores = MaximalInvariantPerturbation(logits, self._solver, keep=keep).attribute(
-                x,
-                None,
+            # A box that holds the last token while it frees the others credits that token with
+            # the whole answer, as the prediction is made at its place. So all move together.
+            subject = Subject(logits, (x,), baselines=(ends[:, None],), is_straight=True)
+            meaning = Meaning.checked(None, None, None, keep, None, gradients=True)
+            options, mask = (
+                Options(baselines=ends, signed=signed, seed=seed),
                 features[None, :, None],
-                n_samples,
-                baselines=ends,
-                signed=signed,
-                seed=seed,
             )
+            with torch.enable_grad():
+                scores = run(
+                    meaning,
+                    self._solver,
+                    subject,
+                    options,
+                    None,
+                    mask,
+                    n_samples,
+                    "ask",
+                    attributions,
+                )
             own = scores.new_zeros(inp.n_itp_features + 1).scatter_(
                 0, features + 1, scores[0, :, 0]
             )[1:]

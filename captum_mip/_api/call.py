@@ -45,7 +45,8 @@ def run(
     finish: Callable[["Call"], Any],
 ) -> Any:
     """Check a call, try the model, and let ``finish`` put the blocks' results together."""
-    settings, solver = check_options(n_samples, options), lp.Solver(solver_name)
+    settings = replace(check_options(n_samples, options), is_straight=subject.is_straight)
+    solver = lp.Solver(solver_name)
     shown = flag("show_progress", options.get("show_progress", False))
     features = Features.checked(subject, feature_mask, options)
     for tensor in filter(Tensor.is_floating_point, subject.inputs):

@@ -33,6 +33,7 @@ class Subject:
         cells: The mask of a map for which none is given.
         whole: [features], with ``choices`` as in :class:`Region`.
         is_provable: Boxes may be proved although the model is not differentiated.
+        is_straight: As in :class:`Settings`.
     """
 
     forward_func: Callable[..., Any]
@@ -44,6 +45,7 @@ class Subject:
     whole: Tensor | None = None
     choices: Tensor | None = None
     is_provable: bool = False
+    is_straight: bool = False
 
 
 def ask(

@@ -29,6 +29,8 @@ class Settings:
     max_rivals: int | Literal["auto"] | None
     signed: bool
     has_baselines: bool
+    # The path is one step, whose points lie on the line to the baselines.
+    is_straight: bool = False
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class Path:
         per_step = pace(course.region, probe.model.gradients)[1]
         per_step = min(per_step, max(2, _VALUES_PER_STEP // probe.region.x.shape[1]))
         self._per_step = min(per_step, max(4, (self._n_points + 1) // 2), self._n_points)
+        if settings.is_straight:
+            self._per_step = self._n_points
         self._halves, nearest = _halves(probe.margins)
         self._kinds = min(len(nearest) * course.kinds, self._n_points)
         weights = closeness(nearest.T).T[torch.arange(self._kinds) % len(nearest)]
@@ -152,7 +154,9 @@ class Path:
             scale = _TEMPERATURE * (self._spread + (lowest - least).square() / 9).sqrt()
             scale = scale.where(scale > 0, 1)
             own = graph.margins + self._halves[[numbers[i] % len(self._halves) for i in run]]
-            weights = (-own / scale).softmax(dim=2).nan_to_num()
+            # A slope should be that of the class against all rivals, and not the nearest alone.
+            near = closeness(own) if self._course.gives_slopes else (-own / scale).softmax(dim=2)
+            weights = near.nan_to_num()
             signs = self._signs(weights) if self._signed else lowest
             found.append((graph.gradient(weights), lowest, scale, signs))
             del graph  # Free its activations before the next pass.
