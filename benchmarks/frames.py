@@ -5,6 +5,7 @@ The folder holds credit.csv and titanic.csv.
 
 import argparse
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -124,6 +125,8 @@ def beside_peers(forward: Callable, x: Tensor, baseline: Tensor | int) -> Tensor
         KernelShap(forward),
         Lime(forward),
     ):
+        method.attribute(x[:1], baselines=baseline, target=target[:1], n_samples=2)  # Warms up.
+        counts.clear()
         torch.manual_seed(0)
         start = time.perf_counter()
         scores = method.attribute(x, baselines=baseline, target=target, **options)
@@ -184,6 +187,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--tuning", action="store_true")
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", module="captum")
     parts[args.part](args)
 
 

@@ -29,7 +29,9 @@ HEADER = [
 
 def measure(name: str, model: nn.Module, x: Tensor, delta: float, is_table: bool) -> Tensor:
     """For each box, the columns of ``HEADER`` from the third on."""
-    mip, start = MaximalInvariantPerturbation(model), time.perf_counter()
+    mip = MaximalInvariantPerturbation(model)
+    mip.attribute(x[:1])  # Warms up.
+    start = time.perf_counter()
     found = mip.explain(x, delta=delta)
     seconds = (time.perf_counter() - start) / len(x)
     sides = torch.cat([x - found.lower, found.upper - x], dim=1).flatten(1)
