@@ -64,7 +64,7 @@ def cost(model: torch.nn.Module, tokenizer: object) -> None:
     calls["ours, 1,000 prompt tokens"] = partial(found["ours"].attribute, long, target, n_samples=4)
     rows = [
         [n, f"{own['seconds']:.2f}", f"{own['megabytes']:.0f}"]
-        for n, own in compare(model, calls, 0).items()
+        for n, own in compare(model.lm_head, calls, 0).items()
     ]
     print_table(["Ten target tokens", "Seconds", "Peak MB"], rows)
 
