@@ -60,6 +60,7 @@ def cost(model: torch.nn.Module, tokenizer: object) -> None:
     calls = {
         name: partial(method.attribute, short, target=target) for name, method in found.items()
     }
+    found["ours"].attribute(short, target, n_samples=2)  # Warms up.
     long = attr.TextTokenInput(" one two three four five" * 200, tokenizer)
     calls["ours, 1,000 prompt tokens"] = partial(found["ours"].attribute, long, target, n_samples=4)
     rows = [

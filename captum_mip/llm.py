@@ -19,6 +19,7 @@ from captum_mip._model.guard import evaluating
 # As in Captum's LLMAttribution.
 _GEN_ARGS = {"max_new_tokens": 25, "do_sample": False, "temperature": None, "top_p": None}
 _POINTS = 24
+_TOKENS_PER_PASS, _LOGITS_PER_PASS = 2**9, 2**23
 # Baselines that a function gives are drawn so many times.
 _DRAWS = 8
 # So many of the highest features are each removed once, to see which target tokens they hold.
@@ -92,6 +93,7 @@ class LLMMaximalInvariantPerturbation:
                 Options(baselines=ends, signed=signed, seed=seed),
                 features[None, :, None],
             )
+            options["internal_batch_size"] = size = self._per_pass(ids, answer)
             with torch.enable_grad():
                 scores = run(
                     meaning,
@@ -108,10 +110,12 @@ class LLMMaximalInvariantPerturbation:
                 0, features + 1, scores[0, :, 0]
             )[1:]
             top = own.abs().topk(min(_SHARED_OUT, len(own))).indices
-            first, *others = (
-                logits(ends[:1].where((features == f)[:, None], x)) for f in (-2, *top)
-            )
-        moves = (_leads(torch.cat(others), answer) - _leads(first, answer)).abs() + 1e-9
+            # No token belongs to the feature −2, so the first prompt is whole.
+            removed = torch.cat([top.new_tensor([-2]), top])[:, None] == features
+            prompts = ends[:1].where(removed[..., None], x)
+            found = torch.cat([logits(some) for some in prompts.split(size)])
+        leads = _leads(found, answer)
+        moves = (leads[1:] - leads[0]).abs() + 1e-9
         shares = moves.mean(dim=0).repeat(len(own), 1).index_copy(0, top, moves)
         parts = (own[:, None] * shares / shares.sum(dim=1, keepdim=True)).T
         return LLMAttributionResult(
@@ -119,7 +123,7 @@ class LLMMaximalInvariantPerturbation:
             output_tokens=[self.tokenizer.decode([token]) for token in answer.tolist()],
             seq_attr=inp.format_attr(own[None])[0].cpu(),
             token_attr=torch.cat([inp.format_attr(part[None]) for part in parts]).cpu(),
-            output_probs=first[0].float().softmax(dim=1).gather(1, answer[:, None])[:, 0].cpu(),
+            output_probs=found[0].float().softmax(dim=1).gather(1, answer[:, None])[:, 0].cpu(),
             inp=inp,
         )
 
@@ -149,6 +153,13 @@ class LLMMaximalInvariantPerturbation:
         if not len(answer := self._ids(target, add_special_tokens=False)):
             raise ValueError("target must hold at least one token.")
         return answer
+
+    def _per_pass(self, ids: Tensor, answer: Tensor) -> int:
+        """Short prompts share a pass, as reading the weights would otherwise rule its time."""
+        n_logits = len(answer) * len(self.model.get_input_embeddings().weight)
+        return max(
+            1, min(_TOKENS_PER_PASS // (len(ids) + len(answer)), _LOGITS_PER_PASS // n_logits)
+        )
 
     def _logits(self, prompts: Tensor, answer: Tensor) -> Tensor:
         """[points, target tokens, vocabulary], from prompts of shape [points, tokens, width]."""
@@ -192,4 +203,7 @@ class LLMMaximalInvariantPerturbation:
 def _leads(logits: Tensor, answer: Tensor) -> Tensor:
     """[points, target tokens]."""
     logits, own = logits.float(), answer[None, :, None].expand(len(logits), -1, -1)
-    return logits.gather(2, own)[..., 0] - logits.scatter(2, own, -torch.inf).amax(dim=2)
+    # Gathering both needs no copy of the whole vocabulary's logits.
+    first, second = logits.detach().topk(2).indices.split(1, dim=2)
+    values = logits.gather(2, torch.cat([own, first.where(first != own, second)], dim=2))
+    return values[..., 0] - values[..., 1]
