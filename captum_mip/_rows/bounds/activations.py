@@ -78,7 +78,7 @@ class _Curve(Activation):
 
     def _offsets(self, slope: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
         """The extremes of f(z) − slope · z, which lie at an end or where f has that slope."""
-        wanted = slope.detach().double()
+        wanted = slope.detach().double().contiguous()
         turns = [
             knots[torch.searchsorted(rising, sign * wanted)].to(low.dtype).clamp(low, high)
             for sign, knots, rising in self._pieces
