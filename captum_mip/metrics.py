@@ -7,9 +7,16 @@ import torch
 from torch import Tensor
 
 from captum_mip._api import options
-from captum_mip._api.features import Features, broadcast_option, check_inputs, in_blocks
+from captum_mip._api.features import (
+    Features,
+    broadcast_option,
+    check_inputs,
+    check_replacement,
+    in_blocks,
+)
 from captum_mip._api.meaning import Keep, Meaning, Output
-from captum_mip._api.question import Subject, ask
+from captum_mip._api.question import ask
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._checks import as_tensor, flag, require_finite
 from captum_mip._model.guard import evaluating
@@ -74,9 +81,7 @@ def masking_curve(
     fills = broadcast_option("fill", fill, tensors, missing=None)
     for part, like in zip(fills, tensors, strict=True):
         require_finite("The input", like)
-        require_finite("fill", part)
-        if not like.is_floating_point() and (part != part.to(like.dtype)).any():
-            raise ValueError(f"fill must be whole, such as a token id, for inputs of {like.dtype}.")
+        check_replacement("fill", part, like)
     levels = _check_shares(shares)
     sign = -1 if flag("highest_first", highest_first) else 1
     seed = options.seed(seed)

@@ -14,7 +14,7 @@ from captum_mip._api.explanation import Explanation, Inputs
 from captum_mip._api.features import check_inputs
 from captum_mip._api.meaning import Keep, Meaning, Output
 from captum_mip._api.options import Options, PerFeature, Refine, check_refine
-from captum_mip._api.question import Subject
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._api.tunnel import clean_inputs
 from captum_mip._model.guard import evaluating

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from captum_mip._api import options
-from captum_mip._api.features import broadcast_option
-from captum_mip._checks import as_tensor, require_finite
-from captum_mip._region import Tensors
+from captum_mip._api.features import broadcast_option, check_replacement
+from captum_mip._checks import as_tensor
+from captum_mip._region import Tensors, has_integers
 
 # Values of a set of references that are kept. The path visits few, and needs the mean of the rest.
 _MOST_VALUES = 2**22
@@ -25,7 +25,7 @@ def check_baselines(inputs: Tensors, is_tuple: bool, passed: options.Options) ->
     if value is None:
         # Token ids head for id 0, unless the region around them is asked for.
         is_around = any(passed.get(name) is not None for name in ("scale", "delta", "penalty"))
-        if is_around or all(tensor.is_floating_point() for tensor in inputs):
+        if is_around or not has_integers(inputs):
             return None
         value = 0
     if passed.get("penalty") is not None:
@@ -60,9 +60,5 @@ def _one(entry: object, like: Tensor) -> Tensor:
     is_set = tensor.dim() == like.dim() and len(tensor) not in (0, 1, len(like))
     shaped = like[:1].expand(len(tensor), *like.shape[1:]) if is_set else like
     (part,) = broadcast_option("baselines", tensor, (shaped,), None)
-    require_finite("baselines", part)
-    if not like.is_floating_point() and part.is_floating_point() and part.frac().any():
-        raise ValueError(
-            f"baselines must be whole, such as a token id, for inputs of {like.dtype}."
-        )
+    check_replacement("baselines", part, like)
     return part[:, None] if is_set else part[None]

@@ -12,8 +12,9 @@ from captum_mip import _lp as lp
 from captum_mip._api.features import Features, check_codes, in_blocks
 from captum_mip._api.meaning import Meaning
 from captum_mip._api.options import Options, Refine, check_options
-from captum_mip._api.question import Subject, ask
+from captum_mip._api.question import ask
 from captum_mip._api.scores import Unsaid
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._boxes.boxes import Boxes
 from captum_mip._boxes.holding import holding_boxes

@@ -9,8 +9,8 @@ from captum_mip import _lp as lp
 from captum_mip._api.call import run
 from captum_mip._api.meaning import Meaning
 from captum_mip._api.options import Options, Refine
-from captum_mip._api.question import Subject
 from captum_mip._api.results import attributions, explanation
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._checks import describe
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from captum_mip._api.options import Options
-from captum_mip._api.question import Subject
+from captum_mip._api.subject import Subject
 from captum_mip._boxes.plan import check_size
 from captum_mip._checks import as_tensor, describe, require_finite
 from captum_mip._region import Groups, Layout, Region, Tensors
@@ -74,10 +74,22 @@ def _broadcast(name: str, value: Tensor, like: Tensor) -> Tensor:
             f"{name} of shape {tuple(value.shape)} does not broadcast to inputs of shape "
             f"{tuple(like.shape)}."
         )
-    if 1 < len(padded) < len(like):
-        # Captum's metrics repeat each input but leave such options alone.
-        padded = padded.repeat_interleave(len(like) // len(padded), dim=0)
-    return padded.expand(-1, *like.shape[1:])
+    return repeated(padded, len(like)).expand(-1, *like.shape[1:])
+
+
+def repeated(values: Tensor, n_examples: int) -> Tensor:
+    """A per-example option for a batch whose examples Captum's tools repeated, but not it."""
+    times, rest = divmod(n_examples, len(values))
+    return (
+        values if len(values) == 1 or times < 2 or rest else values.repeat_interleave(times, dim=0)
+    )
+
+
+def check_replacement(name: str, values: Tensor, like: Tensor) -> None:
+    """Raise unless ``values`` can take the place of features of the input ``like``."""
+    require_finite(name, values)
+    if not like.is_floating_point() and (values != values.to(like.dtype)).any():
+        raise ValueError(f"{name} must be whole, such as a token id, for inputs of {like.dtype}.")
 
 
 def check_scale(scale: object, inputs: Tensors) -> Tensors | None:
@@ -117,9 +129,7 @@ def check_codes(region: Region, codes: Tensor | None) -> None:
     if codes is None:
         return
     values = region.x[:, codes]
-    moves = (values == values.round()).all(dim=0) & region.scaled(torch.ones_like(region.x))[
-        :, codes
-    ].any(dim=0)
+    moves = (values == values.round()).all(dim=0) & region.unit[:, codes].any(dim=0)
     moves = moves if region.whole is None else moves & ~region.whole[0, codes]
     if moves.any():
         raise ValueError(

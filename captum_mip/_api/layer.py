@@ -19,13 +19,13 @@ from captum_mip._api.explanation import Explanation
 from captum_mip._api.features import check_inputs
 from captum_mip._api.meaning import Keep, Meaning, Output
 from captum_mip._api.options import Options, PerFeature, Refine, check_refine, extra_args
-from captum_mip._api.question import Subject
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._api.tunnel import clean_inputs
 from captum_mip._checks import describe, flag, require_finite
 from captum_mip._model.guard import evaluating
 from captum_mip._model.tap import LayerTap, MoreCallsError
-from captum_mip._region import Tensors
+from captum_mip._region import Tensors, has_integers
 
 # Each reference costs a pass up to the layer.
 _MOST_REFERENCES = 16
@@ -163,14 +163,15 @@ class LayerMaximalInvariantPerturbation(Explainer, LayerAttribution):
             )
         clean = clean_inputs(inputs)
         ends = baselines and _activations_at(tap, baselines, inputs, extra)
-        has_ids = not all(tensor.is_floating_point() for tensor in inputs)
         return Subject(
             tap.forward,
             activations,
             is_tuple=self._is_list or len(activations) > 1,
             baselines=ends,
             clean=clean and tap.read(*clean, *extra),
-            cells=tuple(_tokens(activations, tap.owners)) if has_ids and ends else None,
+            cells=tuple(_tokens(activations, tap.owners))
+            if has_integers(inputs) and ends
+            else None,
         )
 
 

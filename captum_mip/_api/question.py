@@ -1,7 +1,7 @@
 """Try the model, and settle what is asked of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from captum_mip._api.meaning import Meaning
 from captum_mip._api.options import Options, extra_args
 from captum_mip._api.scores import Unsaid, ask_about_scores
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target, parse_target
 from captum_mip._checks import whole_number
 from captum_mip._model.codes import cast_features
@@ -16,36 +17,10 @@ from captum_mip._model.model import NotSplittableError
 from captum_mip._model.outputs import fingerprint, output_tensor
 from captum_mip._model.reading import Reading
 from captum_mip._model.trial import bind
-from captum_mip._region import Tensors
 from captum_mip._rows.question import Question
 from captum_mip.conditions import ScoreCondition
 
 Answer = TypeVar("Answer")
-
-
-@dataclass(frozen=True)
-class Subject:
-    """A function, and the tensors around which boxes are built.
-
-    Attributes:
-        baselines: What the map heads for, each of shape [references, 1 or examples, ...].
-        clean: Under a ``NoiseTunnel``, those tensors without noise.
-        cells: The mask of a map for which none is given.
-        whole: [features], with ``choices`` as in :class:`Region`.
-        is_provable: Boxes may be proved although the model is not differentiated.
-        is_straight: As in :class:`Settings`.
-    """
-
-    forward_func: Callable[..., Any]
-    inputs: Tensors
-    is_tuple: bool = False
-    baselines: Tensors | None = None
-    clean: Tensors | None = None
-    cells: Tensors | None = None
-    whole: Tensor | None = None
-    choices: Tensor | None = None
-    is_provable: bool = False
-    is_straight: bool = False
 
 
 def ask(

@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from captum_mip._api.features import repeated
 from captum_mip._api.meaning import Meaning
 from captum_mip._api.targets import fit_target, locate
 from captum_mip._checks import describe
@@ -74,9 +75,7 @@ def ask_about_scores(
     if rivals is not None:
         if not isinstance(condition, Leads):
             raise ValueError("rival names one of several rival classes, and this output has none.")
-        if 1 < len(rivals) < n_examples and n_examples % len(rivals) == 0:
-            # Captum's tools repeat each input and its target, but leave rival alone.
-            rivals = rivals.repeat_interleave(n_examples // len(rivals), dim=0)
+        rivals = repeated(rivals, n_examples)
         condition = Against(fit_target(rivals, n_examples, [n_columns], "rival"))
     if squash is None:
         return Question(Scores(model, class_dim, position), condition, column)

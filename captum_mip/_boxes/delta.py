@@ -16,11 +16,7 @@ def holding_delta(probe: Probe) -> Tensor:
     delta = _from_gradient(probe, span) if probe.model.gradients else span
     if region.low is not None and region.high is not None:
         room = (region.x - region.low).maximum(region.high - region.x)
-        room = (
-            (room / region.scaled(torch.ones_like(room)))
-            .nan_to_num(0, 0)
-            .where(room.isfinite(), torch.inf)
-        )
+        room = (room / region.unit).nan_to_num(0, 0).where(room.isfinite(), torch.inf)
         widest = room.amax(dim=1, keepdim=True)
         delta = delta.minimum(widest.where(widest > 0, delta))
     return delta.clamp_max(probe.model.layout.largest / 4)

@@ -10,9 +10,6 @@ from captum_mip._boxes.boxes import Boxes, Facts
 from captum_mip._boxes.tested import schedule
 from captum_mip._rows.probe import Probe
 
-# The enlargements of a box in which a counterexample is looked for.
-_OUTSIDE = (1.5, 3.0, 10.0)
-
 
 def with_counterexamples(
     probe: Probe,
@@ -29,10 +26,10 @@ def with_counterexamples(
         return Boxes.of(region.examples, lower, upper, facts)
     attacker = Attacker(probe, torch.Generator().manual_seed(seed))
     best = None
-    for factor in _OUTSIDE[plan.halvings == 0 :]:
+    for factor in plan.enlargements:
         wider = (factor * widths).where(widths > 0, region.caps * factor / 100).minimum(region.caps)
         finds = attacker.search(
-            *region.corners(wider), plan.outside, None if plan.halvings == 0 else known
+            *region.corners(wider), plan.outside, known if plan.outside_from_finds else None
         )
         if best is not None:
             finds = replace(finds, shares=finds.shares.where(best.shares >= 0, 1))

@@ -7,7 +7,7 @@ from typing import Literal
 _COPIES = 9
 # Up to this many rivals, each gets its own row at the input.
 _FEW_RIVALS = 20
-# Gradients that the default budget leaves for the search, at least.
+# Gradients that the default budget gives the search; with a penalty, up to twice as many.
 _SEARCH_GRADIENTS = 10
 # Rivals found by the search are smoothed only if the budget pays for this many.
 _SMOOTHED_RIVALS = 8

@@ -23,7 +23,8 @@ class Schedule:
         rows: The nearest rivals that get a row at the input.
         thorough: Searches in a row, each from the finds of the last.
         again: The search in a box that had to be shrunk.
-        outside: The search for a counterexample.
+        outside: The search for a counterexample, in each of the ``enlargements`` of the box.
+        outside_from_finds: That search also climbs from the last finds.
         reserve: The share of each rival's margin that a search must leave standing, in case
             another one is longer or luckier.
         shrink: How far below the last find a broken box is cut back. Less saves searches.
@@ -35,6 +36,8 @@ class Schedule:
     thorough: tuple[Effort, ...]
     again: Effort
     outside: Effort
+    enlargements: tuple[float, ...]
+    outside_from_finds: bool
     halvings: int
     reserve: float
     shrink: float
@@ -51,6 +54,8 @@ _COSTLY = Schedule(
     thorough=(Effort(12, 0, 4, 2, 2), Effort(0, 0, 20, 0, 1)),
     again=Effort(0, 0, 10, 0, 1),
     outside=Effort(1, 0, 4, 0, 1),
+    enlargements=(3.0, 10.0),
+    outside_from_finds=False,
     halvings=0,
     reserve=0.5,
     shrink=0.8,
@@ -70,7 +75,17 @@ def schedule(probe: Probe) -> Schedule:
     thorough = Effort(_MOST_RIVALS, min(starts, 128 * probe.n_rivals), 50, 16 * starts, 8)
     quick = Effort(64, min(32, starts), 10, starts // 2, 6)
     return Schedule(
-        _MOST_RIVALS, 16, quick, (thorough,), thorough, Effort(8, 0, 8, 16, 1), 7, 0.01, 0.98
+        rows=_MOST_RIVALS,
+        rounds=16,
+        quick=quick,
+        thorough=(thorough,),
+        again=thorough,
+        outside=Effort(8, 0, 8, 16, 1),
+        enlargements=(1.5, 3.0, 10.0),
+        outside_from_finds=True,
+        halvings=7,
+        reserve=0.01,
+        shrink=0.98,
     )
 
 

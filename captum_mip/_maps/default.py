@@ -8,7 +8,6 @@ from torch import Tensor
 from captum_mip import _lp as lp
 from captum_mip._boxes.plan import Settings
 from captum_mip._maps.around import Around
-from captum_mip._maps.courses import Course
 from captum_mip._maps.path import Path, path_points
 from captum_mip._maps.towards import Towards
 from captum_mip._region import Region
@@ -56,8 +55,8 @@ def _around(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     else:
         delta = torch.full_like(region.x[:, :1], settings.delta)
     region, gradients = replace(region, delta=delta, baselines=None), probe.model.gradients
-    course: Course = Around(region, settings, gradients)
-    if region.whole is not None:  # Integers can only be swapped, here with the region's two ends.
-        ends = torch.stack(region.corners(region.caps), dim=1)
-        course = Towards(replace(region, baselines=ends), settings, gradients)
-    return Path(probe, course, settings, backend).scores()
+    if region.whole is None:
+        return Path(probe, Around(region, settings, gradients), settings, backend).scores()
+    # Integers can only be swapped, here with the region's two ends.
+    region = replace(region, baselines=torch.stack(region.corners(region.caps), dim=1))
+    return Path(probe, Towards(region, settings, gradients), settings, backend).scores()

@@ -16,6 +16,7 @@ from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Settings
 from captum_mip._maps.courses import Course, pace
 from captum_mip._maps.prices import binding, freedom
+from captum_mip._region import has_integers
 from captum_mip._rows.probe import Probe
 from captum_mip._rows.tangents import closeness
 
@@ -66,7 +67,7 @@ class Path:
         self._probe = replace(probe, region=course.region)
         self._course, self._signed = course, settings.signed
         self._n_points = path_points(probe, settings)
-        has_ids = not all(tensor.is_floating_point() for tensor in probe.model.layout.inputs)
+        has_ids = has_integers(probe.model.layout.inputs)
         # On a table a solver would take far longer than the model, so the rows are merged.
         self._backend = None if probe.region.is_table and not has_ids else backend
         per_step = pace(course.region, probe.model.gradients)[1]

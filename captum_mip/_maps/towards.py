@@ -1,6 +1,7 @@
 """The course towards baselines or fills."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -130,10 +131,16 @@ class Towards(Course):
         baselines = self.region.baselines
         if baselines is None or baselines.shape[1] == 1 or not self._gradients:
             return 0.0
-        every = self._allowed(baselines.transpose(0, 1))
-        halves = [range(n % 2, max(self._settings.n_samples or 0, 1), 2) for n in numbers[:2]]
-        used = [every[[n % len(every) for n in half]].mean(dim=0) for half in halves]
-        return every.mean(dim=0) - torch.stack([used[n % 2] for n in range(len(numbers))])
+        return self._missed[[number % 2 for number in numbers]]
+
+    @cached_property
+    def _missed(self) -> Tensor:
+        """[halves, examples, features], for the even and for the odd points."""
+        assert self.region.baselines is not None
+        every = self._allowed(self.region.baselines.transpose(0, 1))
+        count = max(self._settings.n_samples or 0, 1)
+        halves = [[n % len(every) for n in range(half, count, 2)] for half in range(min(count, 2))]
+        return every.mean(dim=0) - torch.stack([every[half].mean(dim=0) for half in halves])
 
     def costs(self, rows: Tensor) -> Tensor:
         """A group whose move helps the margin costs next to nothing."""

@@ -10,6 +10,11 @@ from torch import Tensor
 Tensors = tuple[Tensor, ...]
 
 
+def has_integers(tensors: Tensors) -> bool:
+    """Whether any of the inputs holds whole numbers, such as token ids."""
+    return not all(tensor.is_floating_point() for tensor in tensors)
+
+
 @dataclass(frozen=True)
 class Layout:
     """How a tuple of inputs maps to flat points of shape [examples, features].

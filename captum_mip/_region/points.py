@@ -46,15 +46,3 @@ def needed(region: Region, points: Tensor) -> Tensor:
         )
         sides = [blank.scatter_reduce(-1, ids, side, "amax") for side in sides]
     return torch.cat(sides, dim=-1)
-
-
-def extents(region: Region, widths: Tensor) -> Tensor:
-    """[examples, 2 groups]: all that a side's feature covers in the box, in that side's widths."""
-    down, up = region.moves(widths)
-    length = down + up
-    if region.choices is not None:
-        ids = (region.choices + 1).expand_as(up)
-        counts = up.new_zeros(len(up), up.shape[1] + 1).scatter_add(1, ids, up).gather(1, ids)
-        length = counts.where(ids > 0, length)
-    total = region.groups.sum(length if region.whole is None else length + region.whole)
-    return torch.cat([total / region.groups.sum(side) for side in region.reach], dim=1)

@@ -79,6 +79,11 @@ class Region:
         """``values``, of shape [..., examples, features], times each feature's unit."""
         return values if self.scale is None else values * self.scale
 
+    @property
+    def unit(self) -> Tensor:
+        """[examples, features]: ``scale``, or ones where none was given."""
+        return self.scaled(torch.ones_like(self.x))
+
     def clamp(self, points: Tensor) -> Tensor:
         """The nearest points within the valid range: [..., examples, features]."""
         return points if self.low is None else points.clamp(self.low, self.high)
@@ -86,7 +91,7 @@ class Region:
     @cached_property
     def movable(self) -> Tensor:
         """[examples, groups]: whether the group has a member that is not frozen."""
-        return self.groups.sum(self.scaled(torch.ones_like(self.x))) > 0
+        return self.groups.sum(self.unit) > 0
 
     @cached_property
     def reach(self) -> tuple[Tensor, Tensor]:
@@ -95,7 +100,7 @@ class Region:
         A feature near a bound moves less far. Capping its width instead would make it
         look important.
         """
-        unit = self.scaled(torch.ones_like(self.x))
+        unit = self.unit
         if self.low is None or self.high is None:
             return unit, unit
         down, up = self.x - self.low, self.high - self.x

@@ -10,9 +10,9 @@ from captum_mip import _lp as lp
 from captum_mip._api.call import Call, run
 from captum_mip._api.meaning import Keep, Meaning, Output
 from captum_mip._api.options import Options
-from captum_mip._api.question import Subject
 from captum_mip._api.results import attributions
 from captum_mip._api.scores import Unsaid
+from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._checks import describe
 from captum_mip._model.guard import evaluating

@@ -59,10 +59,6 @@ class Affine:
         diagonal = torch.as_tensor(factors, dtype=torch.float64).flatten().expand(len(self))
         return self.mapped(sparse.csr_array(sparse.diags(diagonal.numpy())))
 
-    def shifted(self, values: Tensor | float) -> "Affine":
-        shifts = torch.as_tensor(values, dtype=torch.float64).flatten().expand(len(self))
-        return self + Affine.constant(shifts, self.width)
-
     def mapped(self, matrix: sparse.csr_array) -> "Affine":
         return Affine(matrix @ self.exact, abs(matrix) @ self.error)
 
