@@ -1,6 +1,15 @@
+import pytest
 import torch
 
 from captum_mip import MaximalInvariantPerturbation
+
+DEVICES = [
+    pytest.param(name, marks=pytest.mark.skipif(not available, reason=f"needs {name}"))
+    for name, available in (
+        ("cuda", torch.cuda.is_available()),
+        ("mps", torch.backends.mps.is_available()),
+    )
+]
 
 
 def attribute(model, x, *args, **options):

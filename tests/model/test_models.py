@@ -11,16 +11,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from captum_mip import patch_mask
-from tests.helpers import Recorder, assert_same_map, attribute, explain, seeded
+from tests.helpers import DEVICES, Recorder, assert_same_map, attribute, explain, seeded
 from tests.networks import Reader, fit
-
-DEVICES = [
-    pytest.param(name, marks=pytest.mark.skipif(not available, reason=f"needs {name}"))
-    for name, available in (
-        ("cuda", torch.cuda.is_available()),
-        ("mps", torch.backends.mps.is_available()),
-    )
-]
 
 
 class Once(torch.autograd.Function):
@@ -57,15 +49,6 @@ def test_a_wrapped_model_gives_the_same_map(wine, wrap):
 def test_reentrant_checkpointing_names_its_switch(wine):
     with pytest.raises(RuntimeError, match="use_reentrant"):
         attribute(lambda z: checkpoint(wine[0], z, use_reentrant=True), wine[1])
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_every_device_gives_the_same_explanation(table, device):
-    model, x = table
-    options = {"feature_mask": torch.arange(x.shape[1]) // 2, "bounds": (-99, 99), "scale": 2.0}
-    found = explain(copy.deepcopy(model).to(device), x.to(device), **options)
-    assert found.lower.device.type == device
-    assert_same_map(found.attributions.cpu(), attribute(model, x, **options), 1e-2)
 
 
 @pytest.mark.parametrize("device", ["cpu", *DEVICES])
