@@ -93,11 +93,7 @@ def _proved(
             break
         alike[network.layers][index] = network
     for networks in alike.values():
-        first = next(iter(networks.values()))
-        units = [len(layer.value) for layer in first.layers]
-        per_example = (2 * max(units, default=0) + len(first.margins)) * (
-            sum(units) + probe.region.x.shape[1]
-        )
+        per_example = next(iter(networks.values())).size(probe.region.x.shape[1])
         for some in torch.tensor([*networks]).split(max(1, _VALUES_AT_ONCE // per_example)):
             own = [networks[index] for index in some.tolist()]
             boxes, failures = _prove(probe.take(some), own, backend, seed)

@@ -6,18 +6,20 @@ bound. The last rows are taken in float64, and the LP trims the box to them.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from captum_mip import _lp as lp
-from captum_mip._boxes.boxes import Cuts
+from captum_mip._boxes import growing
+from captum_mip._boxes.boxes import Cuts, log_volume
 from captum_mip._boxes.loop import loop
 from captum_mip._boxes.rounding import in_whole_steps
 from captum_mip._boxes.tuning import tuned
 from captum_mip._region import Region
 from captum_mip._rows.bounds.network import Network
-from captum_mip._rows.bounds.propagation import Bounds, Slopes
+from captum_mip._rows.bounds.propagation import Bounds, Slopes, fall_in_box
 from captum_mip._rows.rows import coefficients
 
 _MOST_SHRINKS = 60
@@ -51,8 +53,8 @@ class Prover:
             )
             return widths, self._lowest(widths) < 0.1 * self._margins, self._is_proved
         cuts, widths = loop(replace(start, caps=caps), lambda c: c.solve(self._backend), self._next)
-        binding = cuts.limits - cuts.loads(widths) <= 0.02 * self._margins
-        return widths, binding & self._margins.isfinite(), self._is_proved
+        widths, room = self._grown(widths, cuts.limits - cuts.loads(widths))
+        return widths, (room <= 0.02 * self._margins) & self._margins.isfinite(), self._is_proved
 
     def at(self, moves: Tensor) -> Tensor:
         """[examples, rivals]: a lower bound of the margins at the single points x + ``moves``."""
@@ -70,8 +72,25 @@ class Prover:
     def _rows(self, widths: Tensor) -> Cuts:
         """Rows that hold for every box within ``widths``."""
         slopes, limits = _bound(self._exact, self._region, widths)[:2]
+        return self._cuts(widths, slopes, limits - self._blur)
+
+    def _cuts(self, widths: Tensor, slopes: Tensor, limits: Tensor) -> Cuts:
         rows = coefficients(-slopes.transpose(0, 1), self._region).transpose(0, 1)
-        return Cuts(rows, (limits - self._blur).nan_to_num(-1, torch.inf), widths)
+        return Cuts(rows, limits.nan_to_num(-1, torch.inf), widths)
+
+    def _grown(self, widths: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
+        """A box at least as large, and the ``room`` [examples, rivals] that its rows leave."""
+        network, region = self._networks[0], self._region
+        size = network.size(region.x.shape[1]) * room.shape[1]
+        if not network.layers or size > growing.MOST_VALUES:
+            return widths, room
+        margins = self._margins.where(self._is_proved[:, None], torch.inf)
+        cuts = self._cuts(*growing.cornered(self._exact, region, widths, margins, self._blur, size))
+        wider = cuts.solve(self._backend)
+        left = cuts.limits - cuts.loads(wider)
+        is_sound = (cuts.limits > 0).all(dim=1) & cuts.coefficients.isfinite().flatten(1).all(1)
+        gains = (is_sound & (log_volume(wider) > log_volume(widths)))[:, None]
+        return wider.where(gains, widths), left.where(gains, room)
 
     def _next(self, cuts: Cuts, widths: Tensor) -> Cuts | None:
         self._rounds += 1
@@ -104,11 +123,7 @@ class Prover:
 def _bound(bounds: Bounds, region: Region, widths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The slopes and limits of :meth:`Bounds.margins`, and the least margins in the box."""
     down, up = region.moves(widths)
-    middle, half = (up - down)[..., None] / 2, (up + down)[..., None] / 2
-
-    def fall(slopes: Tensor) -> Tensor:
-        return (slopes.abs() @ half - slopes @ middle)[..., 0]
-
+    fall = partial(fall_in_box, down, up)
     if region.choices is None:
         slopes, limits = bounds.margins(down, up, fall)
         return slopes, limits, limits - fall(slopes)

@@ -58,6 +58,9 @@ class Matrix:
     def _turned(self) -> Tensor:
         return self.values.t().coalesce()
 
+    def take(self, examples: Tensor) -> "Matrix":
+        return Matrix(self.values[examples]) if self.values.dim() == 3 else self
+
     def push(self, vectors: Tensor) -> Tensor:
         """[examples, sources] to [examples, units]."""
         if self.values.is_sparse:
@@ -111,6 +114,13 @@ class Stage:
         bias, blur = (torch.from_numpy(own).to(dtype) for own in constants)
         # An infinite bias rules a rival out, whatever the rounding.
         return cls(parts[0], parts[1], bias, blur.where(bias.isfinite(), 0))
+
+    def take(self, examples: Tensor) -> "Stage":
+        weights, errors = (
+            {source: matrix.take(examples) for source, matrix in own.items()}
+            for own in (self.weights, self.errors)
+        )
+        return Stage(weights, errors, self.bias[examples], self.blur[examples])
 
 
 def _split(

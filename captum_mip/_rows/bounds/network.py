@@ -38,6 +38,11 @@ class Network:
     layers: tuple[Layer, ...]
     margins: Affine
 
+    def size(self, n_features: int) -> int:
+        """The values in the widest substitution."""
+        units = [len(layer.value) for layer in self.layers]
+        return (2 * max(units, default=0) + len(self.margins)) * (sum(units) + n_features)
+
 
 class _Readers(TorchFunctionMode):
     """Notes the ways out of torch that pass no operation on the tape."""

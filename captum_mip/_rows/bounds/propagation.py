@@ -4,6 +4,7 @@ Each layer's arguments are bounded by substituting lines for the activations bef
 to the input. The free lower slopes of undecided ReLUs are parameters (Xu et al., 2021).
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -45,8 +46,20 @@ class Bounds:
         self._activations = [layer.activation for layer in layers]
         self._stages = [Stage.of([layer.value], ends, x, dtype) for layer in layers]
         self._stages.append(Stage.of([each.margins for each in networks], ends, x, dtype))
-        self._values = len(x) * ends[-1]
+        self._n_sources = ends[-1]
         self.slopes = slopes
+        self._intervals: dict[int, tuple[Tensor, Tensor]] | None = None
+
+    def take(self, examples: Tensor) -> "Bounds":
+        """The bounds of some ``examples``, which may repeat, for sets of moves that only shrink.
+
+        Each call then narrows the intervals that the last one found.
+        """
+        own = copy.copy(self)
+        own._stages, own.slopes = [stage.take(examples) for stage in self._stages], {}
+        earlier = (self._intervals or {}).items()
+        own._intervals = {place: (low[examples], high[examples]) for place, (low, high) in earlier}
+        return own
 
     def margins(
         self, down: Tensor, up: Tensor, fall: Fall, is_box: bool = True
@@ -59,14 +72,23 @@ class Bounds:
         known = [_Known(-down, up)]
         for stage, activation in zip(self._stages, self._activations, strict=False):
             error = _error(stage, known)
-            low, high = _interval(stage, known, error)
+            low, high = self._remembered(len(known), *_interval(stage, known, error))
             units = activation.bends(low, high).any(dim=0).nonzero()[:, 0]
             if len(units) and (set(stage.weights) - {0} or not is_box):
-                low, high = self._narrowed(known, error, low, high, units, fall)
+                narrow = self._narrowed(known, error, low, high, units, fall)
+                low, high = self._remembered(len(known), *narrow)
             known.append(_Known(*activation.range(low, high), activation.lines(low, high), error))
         last = self._stages[-1]
         rivals = torch.arange(last.bias.shape[1])
         return self._substituted(known, _error(last, known), rivals, torch.ones(len(rivals)))
+
+    def _remembered(self, place: int, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        if self._intervals is not None:
+            least, most = self._intervals.get(place, (low, high))
+            low, high = low.maximum(least), high.minimum(most)
+            # They cross only where no move is left, and any interval will then do.
+            low, high = self._intervals[place] = low.minimum(high), high
+        return low, high
 
     def _narrowed(
         self,
@@ -78,7 +100,7 @@ class Bounds:
         fall: Fall,
     ) -> tuple[Tensor, Tensor]:
         """The next layer's interval, with that of ``units`` found by substitution."""
-        parts = units.split(max(1, _VALUES_AT_ONCE // (2 * self._values)))
+        parts = units.split(max(1, _VALUES_AT_ONCE // (2 * len(low) * self._n_sources)))
         found = []
         with torch.set_grad_enabled(torch.is_grad_enabled() and len(parts) == 1):
             for some in parts:
@@ -138,6 +160,11 @@ class Bounds:
         own = self.slopes[place, source]
         own = own if len(units) == n_rows else own[:, units + count * (signs < 0)]
         return own.to(plain.dtype).where(lines.is_open[:, None], plain)
+
+
+def fall_in_box(down: Tensor, up: Tensor, forms: Tensor) -> Tensor:
+    """The ``Fall`` for moves between ``-down`` and ``up``, which are [examples, features]."""
+    return _dot(forms.abs(), (up + down) / 2) - _dot(forms, (up - down) / 2)
 
 
 def _dot(rows: Tensor, vectors: Tensor) -> Tensor:
