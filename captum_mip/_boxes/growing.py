@@ -18,9 +18,10 @@ from captum_mip._rows.bounds.propagation import Bounds, Fall, fall_in_box
 _START = 1.7
 # Fewer rounds cost less, and end at a smaller box.
 _ROUNDS = 12
-_MOST_SHRINK = 0.2
-# An example's rivals times its network's size. Beyond it the rounds would take many seconds.
-MOST_VALUES = 2**23
+# The most that a round takes of what the box has over the plain one, in logarithms.
+_MOST_SHRINK = 0.35
+# An example's rivals times its network's size. Beyond it the rounds cost seconds and gain little.
+MOST_VALUES = 2**21
 # Of the examples that go together. More would leave the processor's cache.
 _VALUES_AT_ONCE = 2**21
 # The search for a corner's multiplier: the middle and half the span of its logarithm, and steps.
@@ -47,7 +48,8 @@ def _chain(
     bounds: Bounds, region: Region, widths: Tensor, margins: Tensor, blur: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     examples, rivals = margins.isfinite().nonzero().T
-    places, size, last = examples, torch.full_like(widths[:, :1], _START), torch.inf
+    size, last = (torch.full_like(widths[:, :1], value) for value in (_START, torch.inf))
+    places = examples
     box = (size * widths).minimum(region.caps)
     moves = region.moves(box)
     slopes, limits = bounds.margins(*moves, partial(fall_in_box, *moves))
@@ -60,7 +62,8 @@ def _chain(
         # In logarithms: how much smaller the rows want the box. It shrinks by what the rounds
         # that are left would not gain, if each gained as much as the last.
         lack = (1 - lowest / margins).where(lowest < 0, 1).amax(dim=1, keepdim=True).log()
-        shrink = (lack / left - (last - lack)).nan_to_num(0).clamp(0, _MOST_SHRINK)
+        shrink = (lack / left - (last - lack)).nan_to_num(0).clamp_min(0)
+        shrink = shrink.minimum(_MOST_SHRINK * size.log())
         size, last = (size / shrink.exp()).clamp_min(1), lack - shrink
         box = (size * widths).minimum(region.caps)
         bounds, examples, rivals = bounds.take(places[fails]), examples[fails], rivals[fails]

@@ -2,7 +2,8 @@
 
 The LP on the rows at the input gives a first box. The rows then change with the box, as
 the lines around each activation do, so widths and lines are tuned together through the
-bound. The last rows are taken in float64, and the LP trims the box to them.
+bound. The last rows are taken in float64, and the LP trims the box to them. On a small
+network, closer rows then let it grow.
 """
 
 from dataclasses import replace
@@ -88,8 +89,7 @@ class Prover:
         cuts = self._cuts(*growing.cornered(self._exact, region, widths, margins, self._blur, size))
         wider = cuts.solve(self._backend)
         left = cuts.limits - cuts.loads(wider)
-        is_sound = (cuts.limits > 0).all(dim=1) & cuts.coefficients.isfinite().flatten(1).all(1)
-        gains = (is_sound & (log_volume(wider) > log_volume(widths)))[:, None]
+        gains = ((cuts.limits > 0).all(dim=1) & (log_volume(wider) > log_volume(widths)))[:, None]
         return wider.where(gains, widths), left.where(gains, room)
 
     def _next(self, cuts: Cuts, widths: Tensor) -> Cuts | None:

@@ -15,7 +15,7 @@ from captum_mip._rows.bounds.propagation import Slopes
 # From widths [examples, 2 groups], the share of each margin that the box can take.
 Loads = Callable[[Tensor], Tensor]
 
-_STEPS = 16
+_STEPS = 12
 # Tuning starts from this share of a nearly even box. Grown from inside, a box keeps ReLUs
 # decided that a larger start would lose for good.
 _START = 0.05

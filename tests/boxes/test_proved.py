@@ -1,6 +1,7 @@
 """Proved boxes: no point in them breaks the condition, and they are wide and balanced."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 
 from captum_mip import LayerMaximalInvariantPerturbation, patch_mask
 from captum_mip import MaximalInvariantPerturbation as MIP
+from captum_mip._boxes import growing
 from captum_mip._rows.bounds.activations import CURVES, curve
 from tests.breaking import breaks, lowest_margin, uniform_radius
 from tests.helpers import explain, seeded
@@ -150,6 +152,38 @@ def test_an_exact_check_confirms_the_boxes_which_beat_the_uniform_one():
         assert all(lowest_margin(model, lower, upper, own, j) >= -1e-6 for j in {0, 1, 2} - {own})
     sides = torch.cat([x - found.lower, found.upper - x], dim=1)
     assert (sides.log().mean(dim=1).exp() > 1.3 * uniform_radius(model, x, 1.5)).all()
+
+
+def test_a_proved_box_comes_near_to_the_tested_one(wine):
+    model, x = wine[0], wine[1][:8]
+    proved, tested = (explain(model, x, delta=1.5, refine=refine) for refine in (None, "tested"))
+    sides = [torch.cat([x - each.lower, each.upper - x]).log().mean() for each in (proved, tested)]
+    assert (sides[0] - sides[1]).exp() > 0.8
+    assert not breaks(model, x, proved.lower, proved.upper).any()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_exact_check_confirms_the_boxes_of_deep_random_networks(seed):
+    torch.manual_seed(seed)
+    hidden = [layer for n in (6, 8, 8) for layer in (nn.Linear(n, 8), nn.ReLU())]
+    model, x = nn.Sequential(*hidden, nn.Linear(8, 3)), seeded(2, 6, seed=seed)
+    for layer in model[::2]:
+        nn.init.kaiming_normal_(layer.weight)
+    found = explain(model, x, delta=3.0)
+    for lower, upper, own in zip(found.lower, found.upper, found.target.tolist(), strict=True):
+        assert all(lowest_margin(model, lower, upper, own, j) >= -1e-6 for j in {0, 1, 2} - {own})
+
+
+def test_a_relu_that_opens_while_the_box_is_tuned_does_not_stop_it():
+    """Each ReLU is undecided from a width of its own on, and costs the margin nothing."""
+    offsets = torch.linspace(0.2, 0.9, 8)
+
+    def model(z):
+        return 1 - z[:, 0] + 9 * ((z[:, 1:] + offsets).relu() - z[:, 1:] - offsets).sum(dim=1)
+
+    with mock.patch.object(growing, "MOST_VALUES", 0):
+        found = MIP(model, threshold=0).explain(torch.zeros(1, 2), delta=1.0)
+    assert found.upper[0, 0] > 0.98 and found.lower[0, 1] < -0.85
 
 
 @pytest.mark.parametrize("refine", [None, "tested"])

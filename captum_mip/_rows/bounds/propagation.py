@@ -155,9 +155,11 @@ class Bounds:
         if (place, source) not in self.slopes:
             if not torch.is_grad_enabled():
                 return plain
-            start = 0.25 + plain.detach().expand(-1, n_rows, -1) / 2
-            self.slopes[place, source] = start.requires_grad_()
+            self.slopes[place, source] = plain.detach().repeat(1, n_rows, 1).requires_grad_()
         own = self.slopes[place, source]
+        if torch.is_grad_enabled():
+            # A ReLU that opens starts from the slope that it had, or the bound would jump.
+            own.data = own.data.where(lines.is_open[:, None], plain)
         own = own if len(units) == n_rows else own[:, units + count * (signs < 0)]
         return own.to(plain.dtype).where(lines.is_open[:, None], plain)
 
