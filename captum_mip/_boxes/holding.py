@@ -15,7 +15,7 @@ from captum_mip._boxes.delta import holding_delta
 from captum_mip._boxes.outside import with_counterexamples
 from captum_mip._boxes.plan import Settings, check_size
 from captum_mip._boxes.proved import Prover
-from captum_mip._boxes.sampled import Sampler
+from captum_mip._boxes.sampled import sample_boxes
 from captum_mip._boxes.tested import Tester, schedule
 from captum_mip._rows.bounds.network import Capturer, Network
 from captum_mip._rows.bounds.operations import UnprovableError
@@ -61,10 +61,10 @@ def holding_boxes(
 def _sampled(probe: Probe, proved: list[Boxes], reasons: dict[int, str], seed: int) -> Boxes:
     """``proved``, and a sampled box for each example that has a reason against a proof."""
     parts, limits = list(proved), alone(probe)
-    for index, reason in reasons.items():
-        one = probe.take(slice(index, index + 1))
-        sampler = Sampler(one, seed)
-        widths = sampler.run(limits[index, None])
+    some = torch.tensor([*reasons], dtype=torch.long)
+    samplers = sample_boxes(probe.take(some), limits[some], seed)
+    for (index, reason), sampler in zip(reasons.items(), samplers, strict=True):
+        one, widths = probe.take(slice(index, index + 1)), sampler.widths[None]
         lower, upper = one.region.corners(widths)
         rivals = () if sampler.rival < 0 else (sampler.rival,)
         facts = Facts("sampled", float(widths.sum()), rivals, True, 0.0, reason, sampler.rival)

@@ -3,155 +3,148 @@
 No search can promise every point of such a box, so the promise is about their share.
 """
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Generator
+from contextlib import suppress
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from captum_mip._boxes.alone import is_broken
-from captum_mip._boxes.loop import loop
-from captum_mip._region.points import drawn, needed
+from captum_mip._boxes.peeling import LOOSE, Peeler, Sample
+from captum_mip._region.points import drawn, moved, needed
 from captum_mip._rows.probe import Probe
 
 # At most this share of a box's points break the condition, but for this chance.
 _SHARE, _RISK = 0.001, 0.01
 # Points that guide a round of peeling.
 _POINTS = 1500
-# A round ends once this share of its points is left: cuts that fit still fewer are chance.
-_LEFT = 0.3
-# The weight of the broken points, beside that of all points by their margins.
-_BROKEN_WEIGHT = 0.1
-# The cuts that are tried on each side.
-_CUTS = 12
-# What any cut costs, and in a frame, what volume counts beside the reference's values.
-_CUT_COST, _VOLUME_COST = 0.005, 0.03
+# With each round, more of the points that nearly broke are peeled as well: one for so many
+# sides, up to a limit. A wide table then ends sooner, with a slightly smaller box.
+_SIDES_PER_NEAR, _MOST_NEAR = 14, 4
+# A box with at most so many cut sides has each tried again, at so many points: later cuts may
+# have made an early one needless. Among more sides that gains too little for its cost.
+_FEW_SIDES, _POINTS_PER_SIDE = 14, 80
 # After so many rounds the whole box shrinks as well, by more each time.
 _PATIENCE = 14
-# A point at the very end of a side lies within it, whatever the rounding.
-_LOOSE = 1 + 1e-6
 _VALUES_AT_ONCE = 2**22
 
 
-@dataclass(frozen=True)
-class _Sample:
-    """Points in the box of ``widths``, [2 groups].
+_T = TypeVar("_T")
+# It yields points, [points, 1, features], and is sent their margins.
+Asking = Generator[Tensor, Tensor, _T]
 
-    Attributes:
-        needs: [points, 2 groups], the widths that hold each point.
-        margins: [points], each one's lowest margin.
-        broken: [points].
+
+def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list["Sampler"]:
+    """A finished sampler for each example, within the widths ``uncut``.
+
+    Examples that ask for equally many points share a call, which may cost as much as they do.
     """
-
-    widths: Tensor
-    needs: Tensor
-    margins: Tensor
-    broken: Tensor
+    samplers = [Sampler(probe.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
+    runs = [sampler.run(widths) for sampler, widths in zip(samplers, uncut, strict=True)]
+    waiting = ((index, next(run)) for index, run in enumerate(runs))
+    most = max(1, _VALUES_AT_ONCE // (4 * _POINTS * probe.region.x.shape[1]))
+    asked = dict(itertools.islice(waiting, most))
+    while asked:
+        count = len(next(iter(asked.values())))
+        alike = sorted(index for index, points in asked.items() if len(points) == count)
+        points = torch.cat([asked.pop(index) for index in alike], dim=1)
+        margins = probe.take(torch.tensor(alike)).margins_at(points)
+        for index, own in zip(alike, margins.split(1, dim=1), strict=True):
+            with suppress(StopIteration):
+                asked[index] = runs[index].send(own)
+        asked.update(itertools.islice(waiting, most - len(asked)))
+    return samplers
 
 
 class Sampler:
-    """Samples the box of one example. ``counterexample``, [1, features], is the last one met."""
+    """Samples the box of one example.
+
+    Attributes:
+        widths: [2 groups], the box.
+        counterexample: [1, features], the last one met, of the class ``rival``.
+    """
+
+    widths: Tensor
 
     def __init__(self, probe: Probe, seed: int) -> None:
         self._probe, self._region = probe, probe.region
         self._generator = torch.Generator().manual_seed(seed)
-        self._rounds = self._trials = 0
-        # Of a frame: [2 groups, references], the widths that hold the reference's rows, in order.
-        self._typical = None
-        if (region := probe.region).choices is not None and region.baselines is not None:
-            self._typical = (
-                needed(region, region.baselines.transpose(0, 1))[:, 0].T.contiguous().sort()[0]
-            )
         self.counterexample, self.rival = probe.region.x * torch.nan, -1
 
-    def run(self, widths: Tensor) -> Tensor:
-        """[1, 2 groups], within ``widths``."""
-        first = self._draw(widths[0], _POINTS)
-        widths = loop(first, self._peeled, self._next)[1][None]
-        if (needed(self._region, self.counterexample[None])[0] <= widths).all():
+    def run(self, uncut: Tensor) -> Asking[None]:
+        peel, trials, may_regrow = Peeler(self._region), 0, True
+        sample = yield from self._draw(uncut, _POINTS)
+        for turn in itertools.count():
+            self.widths = widths = self._peeled(peel, sample, turn)
+            if not widths.any():
+                break
+            is_near = int(sample.broken.sum()) <= 1
+            if is_near and may_regrow:
+                wider, may_regrow = (yield from self._regrown(sample, widths, uncut)), False
+                widths, is_near = wider, torch.equal(wider, widths)
+            # Each trial gets half of the risk that is left, so that trying again cannot add to it.
+            trials += is_near
+            proof = math.ceil(math.log(_RISK / 2**trials) / math.log1p(-_SHARE))
+            sample = yield from self._draw(widths, proof if is_near else _POINTS)
+            if is_near and not sample.broken.any():
+                break
+        if (needed(self._region, self.counterexample[None])[0] <= self.widths).all():
             self.counterexample, self.rival = self._region.x * torch.nan, -1
-        return widths
 
-    def _next(self, last: _Sample, widths: Tensor) -> _Sample | None:
-        self._rounds += 1
-        if not widths.any():
-            return None
-        if last.broken.sum() > 1:
-            return self._draw(widths, _POINTS)
-        # Each trial gets half of the risk that is left, so that trying again cannot add to it.
-        self._trials += 1
-        sample = self._draw(
-            widths, math.ceil(math.log(_RISK / 2**self._trials) / math.log1p(-_SHARE))
-        )
-        return sample if sample.broken.any() else None
-
-    def _draw(self, widths: Tensor, count: int) -> _Sample:
+    def _draw(self, widths: Tensor, count: int) -> Asking[Sample]:
         """Fresh points, evenly in each feature. Large ones end with the first run that breaks."""
-        region, parts = self._region, []
+        region = self._region
         for run in torch.arange(count).split(max(64, _VALUES_AT_ONCE // region.x.numel())):
-            shares = torch.rand(len(run), 1, region.x.shape[1], generator=self._generator)
-            points = drawn(region, widths[None], shares.to(region.x))
-            margins = self._probe.margins_at(points)
-            broken, (lowest, rivals) = (
-                is_broken(self._probe, margins)[:, 0],
-                margins[:, 0].min(dim=1),
-            )
-            parts.append((needed(region, points)[:, 0], lowest, broken))
-            if broken.any():
-                worst = int(lowest.argmin())
-                if lowest[worst] < 0:
-                    self.counterexample, self.rival = points[worst], int(rivals[worst])
+            shares = self._shares(len(run), 1, region.x.shape[1])
+            sample = yield from self._judged(widths, drawn(region, widths[None], shares))
+            if sample.broken.any():
                 break
-        return _Sample(widths, *(torch.cat(each) for each in zip(*parts, strict=True)))
+        return sample
 
-    def _peeled(self, sample: _Sample) -> Tensor:
-        """Cut, time and again, the side that removes most risk for what it gives up."""
-        region, widths, needs = self._region, sample.widths.clone(), sample.needs
+    def _shares(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self._generator).to(self._region.x)
+
+    def _judged(self, widths: Tensor, points: Tensor) -> Asking[Sample]:
+        margins = yield points
+        broken, (lowest, rivals) = is_broken(self._probe, margins)[:, 0], margins[:, 0].min(dim=1)
+        worst = int(lowest.argmin())
+        if lowest[worst] < 0:
+            self.counterexample, self.rival = points[worst], int(rivals[worst])
+        return Sample(widths, points, lowest, broken)
+
+    def _peeled(self, peel: Peeler, sample: Sample, turn: int) -> Tensor:
         if not sample.broken.any():
-            return widths
-        # Few points break, and they fit any cut. Low margins show where the cause lies.
-        ranks = (sample.margins.argsort().argsort() + 0.5) / len(needs)
-        risks = (-torch.special.ndtri(ranks)).exp()
-        risks = risks.to(needs) + sample.broken * (
-            _BROKEN_WEIGHT * risks.sum() / sample.broken.sum()
-        )
-        shares = torch.linspace(0, 1, _CUTS + 1)[:-1].to(widths) ** 1.5
-        cuts = region.whole_steps(widths * shares[:, None, None])[:, 0].T.contiguous()
-        # For each side and point, the first cut that would keep it.
-        places = torch.searchsorted(cuts * _LOOSE, needs.T.contiguous())
-        left = torch.ones_like(sample.broken)
-        while (sample.broken & left).any() and left.sum() > _LEFT * len(left):
-            risk, count = (_kept(places, each * left) for each in (risks, torch.ones_like(risks)))
-            lost = 1 - count[:, :-1] / count[:, -1:]
-            # How much safer the points become that are left, less what chance would give.
-            gain = (risk[:, -1:] / risk[:, :-1] * (1 - lost)).log()
-            gain = gain - (risks * left).norm() / risk[:, -1:] * (lost / (1 - lost)).sqrt()
-            worth = (gain / self._cost(widths, cuts, lost)).where(
-                (lost > 0) & (lost < 1), -torch.inf
-            )
-            side, place = divmod(int(worth.argmax()), _CUTS)
-            if not worth[side, place] > -torch.inf:
-                # Even the narrowest cut keeps no point, so the cause lies nearer to the input.
-                widths *= 0.5
-                break
-            widths[side] = cuts[side, place]
-            left &= places[side] <= place
+            return sample.widths
+        n_near = min(int(sample.widths.count_nonzero()) // _SIDES_PER_NEAR, _MOST_NEAR)
+        widths = peel(sample, n_near * turn)
         # Among many features to a group, every point lies near every side, and peeling is blind.
-        late = self._rounds - (_PATIENCE if region.groups.ids is None else 0)
-        return region.whole_steps(widths[None] * 0.8 ** max(0, late))[0]
+        late = turn - (_PATIENCE if self._region.groups.ids is None else 0)
+        return self._region.whole_steps(widths[None] * 0.8 ** max(0, late))[0]
 
-    def _cost(self, widths: Tensor, cuts: Tensor, lost: Tensor) -> Tensor:
-        """[2 groups, cuts]: the volume that each cut gives up or, of a frame, the real values."""
-        if self._typical is None:
-            return _CUT_COST - (1 - lost).log()
-        ends = torch.cat([cuts, widths[:, None]], dim=1) * _LOOSE
-        held = torch.searchsorted(self._typical, ends) / self._typical.shape[1]
-        return _CUT_COST + held[:, -1:] - held[:, :-1] - _VOLUME_COST * (1 - lost).log()
-
-
-def _kept(places: Tensor, values: Tensor) -> Tensor:
-    """[2 groups, cuts + 1]: the sum of ``values`` over the points that each cut keeps, and all."""
-    sums = values.new_zeros(len(places), _CUTS + 1).scatter_add_(
-        1, places, values.expand_as(places)
-    )
-    return sums.cumsum(dim=1)
+    def _regrown(self, last: Sample, widths: Tensor, uncut: Tensor) -> Asking[Tensor]:
+        """Each side as far as the box's points, above all the riskiest, can be moved along it."""
+        region, sides = self._region, (widths < uncut).nonzero()[:, 0]
+        if not 0 < len(sides) <= _FEW_SIDES or region.groups.ids is not None:
+            return widths
+        pool = last.points[last.margins.argsort()]
+        pool = pool[(needed(region, pool)[:, 0] <= widths * LOOSE).all(dim=1)]
+        if not len(pool):
+            return widths
+        ways, picks = self._shares(2, len(sides) * _POINTS_PER_SIDE, 1, 1)
+        is_own = one_hot(sides, len(widths)).repeat_interleave(_POINTS_PER_SIDE, dim=0)[:, None]
+        ends = (widths.lerp(uncut, ways**1.5) + region.steps).minimum(uncut)
+        ends = region.whole_steps(ends * is_own)
+        new = moved(region, ends)
+        is_moved = new != region.x
+        if region.choices is not None:
+            is_moved = region.largest(is_moved.to(new)) > 0
+        points = new.where(is_moved, pool[(picks.flatten() ** 3 * len(pool)).long()])
+        broken = (yield from self._judged(widths, points)).broken.view(len(sides), -1)
+        ends = ends.sum(dim=2).view_as(broken)
+        is_safe = ends < ends.where(broken, torch.inf).amin(dim=1, keepdim=True)
+        reach = (ends * is_safe).amax(dim=1).where(broken.any(dim=1), uncut[sides])
+        return widths.index_copy(0, sides, reach).maximum(widths)

@@ -173,7 +173,9 @@ class Category(Column):
         is_own = codes == len(self.values)
         some, places = np.unique(near[is_own], return_inverse=True)
         codes[is_own] += places
-        choices = pd.Series([*self.values, *rows[self.name].iloc[some]], dtype=object)
+        choices = pd.Series(
+            [*self.values, *(rows[self.name].iloc[some] if len(some) else ())], dtype=object
+        )
         if isinstance(dtype, pd.CategoricalDtype):
             new = choices.dropna().drop_duplicates()
             new = new[~new.isin(dtype.categories)]
@@ -182,7 +184,7 @@ class Category(Column):
             )
         elif dtype == np.dtype(bool) and choices.isna().any():
             dtype = object
-        return [choices.astype(dtype).iloc[codes].reset_index(drop=True)]
+        return [pd.Series(choices.astype(dtype).array.take(codes), dtype=dtype, copy=False)]
 
     def numbers(self) -> Array:
         if not all(isinstance(value, int | float | np.number | np.bool_) for value in self.values):

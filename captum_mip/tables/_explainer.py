@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Each point heads for another row of the reference.
 _POINTS = 32
 # A call of a scikit-learn pipeline costs as much as a thousand rows in it.
-_ROWS_PER_CALL = 2**13
+_ROWS_PER_CALL = 2**15
 
 
 class TableExplainer:
