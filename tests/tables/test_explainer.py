@@ -188,3 +188,31 @@ def test_names_stay_text_in_a_notebook_and_in_plots(capsys):
 def test_the_package_imports_without_pandas():
     code = "import sys; sys.modules['pandas'] = None; from captum_mip import TableExplainer, plots"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_rows_share_calls_and_get_the_boxes_that_they_get_alone():
+    calls = []
+
+    def model(rows):
+        calls.append(len(rows))
+        return (3 - rows["kin"] / 2 - rows["fare"] / 40).to_numpy()
+
+    table = TableExplainer(model, PEOPLE, threshold=0)
+    together, count = table.explain(PEOPLE[:8]), len(calls)
+    for index, found in enumerate(together):
+        ends = [
+            each.to_frame()[["lower", "upper"]]
+            for each in (found, *table.explain(PEOPLE[index : index + 1]))
+        ]
+        pd.testing.assert_frame_equal(*ends)
+    assert count < (len(calls) - count) / 2
+
+
+def test_a_row_on_a_split_does_not_close_the_other_columns():
+    def model(rows):
+        breaks = (rows["fare"] != 20) & (rows["port"] != "S") | (rows["fare"] > 20)
+        return 0.5 - (breaks | (rows["fare"] < 20) & (rows["kin"] != 1)).to_numpy(float)
+
+    frame = TableExplainer(model, PEOPLE, threshold=0).explain(ROW)[0].to_frame()
+    assert frame.allowed["crew"] == [False, True]
+    assert frame.upper["fare"] == pytest.approx(20)
