@@ -90,6 +90,9 @@ class Prover:
         wider = cuts.solve(self._backend)
         left = cuts.limits - cuts.loads(wider)
         gains = ((cuts.limits > 0).all(dim=1) & (log_volume(wider) > log_volume(widths)))[:, None]
+        # Rows from a corner can jump from failing to ample room, so what bound before still does.
+        is_whole = (wider == region.caps).all(dim=1, keepdim=True)
+        left = left.where(is_whole, left.minimum(room))
         return wider.where(gains, widths), left.where(gains, room)
 
     def _next(self, cuts: Cuts, widths: Tensor) -> Cuts | None:

@@ -13,7 +13,7 @@ from captum_mip import MaximalInvariantPerturbation as MIP
 from captum_mip._boxes import growing
 from captum_mip._rows.bounds.activations import CURVES, curve
 from tests.breaking import breaks, lowest_margin, uniform_radius
-from tests.helpers import explain, seeded
+from tests.helpers import assert_same_map, explain, seeded
 from tests.networks import train
 
 
@@ -270,3 +270,11 @@ def test_the_default_delta_is_sensible_where_the_model_saturates(bounds):
         torch.tensor([[8.0, 5.0]]), bounds=bounds
     )
     assert found.lower.max() < 4 and found.upper.max() < 100
+
+
+def test_a_batch_gets_the_boxes_of_its_examples_and_names_the_rivals_that_bind(digits):
+    model, x = digits[0], digits[1][:12]
+    batch = explain(model, x, delta=1.5)
+    assert all(batch.rivals)
+    for index in range(4):
+        assert_same_map(batch.upper[index], explain(model, x[index][None], delta=1.5).upper[0])

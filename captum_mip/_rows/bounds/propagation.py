@@ -73,9 +73,12 @@ class Bounds:
         for stage, activation in zip(self._stages, self._activations, strict=False):
             error = _error(stage, known)
             low, high = self._remembered(len(known), *_interval(stage, known, error))
-            units = activation.bends(low, high).any(dim=0).nonzero()[:, 0]
+            bends = activation.bends(low, high)
+            units = bends.any(dim=0).nonzero()[:, 0]
             if len(units) and (set(stage.weights) - {0} or not is_box):
-                narrow = self._narrowed(known, error, low, high, units, fall)
+                least, most = self._narrowed(known, error, low, high, units, fall)
+                # Only an example's own bends are narrowed, or its box would depend on the batch.
+                narrow = least.where(bends, low), most.where(bends, high)
                 low, high = self._remembered(len(known), *narrow)
             known.append(_Known(*activation.range(low, high), activation.lines(low, high), error))
         last = self._stages[-1]
