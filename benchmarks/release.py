@@ -13,7 +13,7 @@ NAME = "captum_mip_0_1_0"
 
 
 def _git(*arguments: str) -> str:
-    return subprocess.check_output(["git", *arguments], cwd=RESULTS.parent.parent, encoding="utf-8")
+    return subprocess.check_output(["git", *arguments], cwd=RESULTS.parent.parent, text=True)
 
 
 @cache
@@ -22,6 +22,6 @@ def package() -> ModuleType:
         path = RESULTS / name.replace("captum_mip", NAME)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_git("show", f"{COMMIT}:{name}").replace("captum_mip", NAME), "utf-8")
+            path.write_text(_git("show", f"{COMMIT}:{name}").replace("captum_mip", NAME))
     sys.path.append(str(RESULTS))
     return importlib.import_module(NAME)

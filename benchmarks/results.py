@@ -37,7 +37,7 @@ class PassCounter:
         self._model = model
         self.forward = self.backward = 0
 
-    def __enter__(self) -> "PassCounter":
+    def __enter__(self) -> PassCounter:
         self._handle = self._model.register_forward_hook(self._count)
         return self
 

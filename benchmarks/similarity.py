@@ -31,7 +31,7 @@ def kept(cosine: Callable, x: Tensor, parts: Tensor, scores: Tensor, fill: float
 def sentence_pairs(path: Path, count: int) -> Iterator[list[float]]:
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model, tokenizer = AutoModel.from_pretrained(name).eval(), AutoTokenizer.from_pretrained(name)
-    lines = [line.split("\t")[0] for line in path.read_text("utf-8").splitlines()]
+    lines = [line.split("\t")[0] for line in path.read_text().splitlines()]
     words = [
         tokenizer.encode(s, add_special_tokens=False, return_tensors="pt") for s in lines[:200]
     ]

@@ -46,6 +46,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def sentences(args: argparse.Namespace) -> dict[int, str]:
     """By line number. Every fourth is for tuning, and the others are for reporting."""
-    lines = enumerate(args.sentences.read_text("utf-8").splitlines())
+    lines = enumerate(args.sentences.read_text().splitlines())
     own = [(i, line.split("\t")[0]) for i, line in lines if (i % 4 == 0) == args.tuning]
     return dict(own[: args.count])

@@ -3,6 +3,8 @@ import torch
 
 from captum_mip import MaximalInvariantPerturbation
 
+# Torch 2.16 keeps TorchScript only under this name.
+script = torch.jit._script.script
 DEVICES = [
     pytest.param(name, marks=pytest.mark.skipif(not available, reason=f"needs {name}"))
     for name, available in (

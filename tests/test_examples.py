@@ -76,7 +76,7 @@ def test_the_demo_says_what_it_could_not_download(tmp_path):
 
 def test_the_readmes_code_runs():
     names = {}
-    readme = (ROOT / "README.md").read_text("utf-8")
+    readme = (ROOT / "README.md").read_text()
     for code in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
         exec(code, names)
     assert names["scores"].shape == names["x"].shape and names["scores"].std() > 0

@@ -1,16 +1,16 @@
 """Captum's door: the attribution class over a model's inputs."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from captum.attr import Attribution
 from captum.log import log_usage
-from typing_extensions import Unpack
+from torch import Tensor
 
 from captum_mip import _lp as lp
 from captum_mip._api.baselines import check_baselines
 from captum_mip._api.explainer import Explainer, with_options
-from captum_mip._api.explanation import Explanation, Inputs
+from captum_mip._api.explanation import Explanation
 from captum_mip._api.features import check_inputs
 from captum_mip._api.meaning import Keep, Meaning, Output
 from captum_mip._api.options import Options, PerFeature, Refine, check_refine
@@ -75,7 +75,7 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
 
     @log_usage()
     @with_options
-    def attribute(
+    def attribute[Inputs: (Tensor, tuple[Tensor, ...])](
         self,
         inputs: Inputs,
         target: Target = None,
@@ -98,7 +98,7 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
 
     @log_usage()
     @with_options
-    def explain(
+    def explain[Inputs: (Tensor, tuple[Tensor, ...])](
         self,
         inputs: Inputs,
         target: Target = None,

@@ -43,7 +43,7 @@ def run(
     feature_mask: object,
     n_samples: int | None,
     unsaid: Unsaid,
-    finish: Callable[["Call"], Any],
+    finish: Callable[[Call], Any],
 ) -> Any:
     """Check a call, try the model, and let ``finish`` put the blocks' results together."""
     settings = replace(check_options(n_samples, options), is_straight=subject.is_straight)

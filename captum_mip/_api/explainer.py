@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn
 
 from captum_mip import _lp as lp
 from captum_mip._api.call import run
@@ -14,10 +14,8 @@ from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target
 from captum_mip._checks import describe
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def with_options(method: Method) -> Method:
+def with_options[Method: Callable[..., Any]](method: Method) -> Method:
     """Append the one description of the options to a docstring, for ``help``."""
     options = (Options.__doc__ or "").partition("\n")[2]
     method.__doc__ = f"{inspect.cleandoc(method.__doc__ or '')}\n\n{inspect.cleandoc(options)}"

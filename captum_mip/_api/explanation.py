@@ -1,7 +1,6 @@
 """The result of ``explain``."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from torch import Tensor
 
@@ -15,11 +14,9 @@ BOX_KINDS: dict[Guarantee, str] = {
     "proved": "proved for every point",
 }
 
-Inputs = TypeVar("Inputs", Tensor, tuple[Tensor, ...])
-
 
 @dataclass(frozen=True, eq=False)
-class Explanation(Generic[Inputs]):
+class Explanation[Inputs: (Tensor, tuple[Tensor, ...])]:
     """A map, and the box ``lower <= z <= upper`` in which the prediction stays.
 
     ``guarantee`` says how far each example's box can be trusted:

@@ -111,8 +111,8 @@ def check_bounds(bounds: object, inputs: Tensors) -> tuple[Tensors, Tensors] | N
     if not isinstance(bounds, tuple | list) or len(bounds) != 2:
         raise TypeError(f"bounds must be a pair (low, high); found {describe(bounds)}.")
     lows, highs = (
-        tuple(map(_rounded, broadcast_option("bounds", side, inputs, open_end), inputs))
-        for side, open_end in zip(bounds, (-math.inf, math.inf), strict=True)
+        tuple(map(_rounded, broadcast_option("bounds", side, inputs, end), inputs, strict=True))
+        for side, end in zip(bounds, (-math.inf, math.inf), strict=True)
     )
     for low, high in zip(lows, highs, strict=True):
         if not (low <= high).all():
@@ -168,7 +168,7 @@ class Features:
     choices: Tensor | None = None
 
     @classmethod
-    def checked(cls, subject: Subject, feature_mask: object, options: Options) -> "Features":
+    def checked(cls, subject: Subject, feature_mask: object, options: Options) -> Features:
         inputs = subject.inputs
         masks = check_mask(feature_mask, inputs)
         if masks is None:

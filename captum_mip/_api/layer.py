@@ -4,13 +4,12 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import torch
 from captum.attr import LayerAttribution
 from captum.log import log_usage
 from torch import Tensor, nn
-from typing_extensions import Unpack
 
 from captum_mip import _lp as lp
 from captum_mip._api.baselines import check_baselines

@@ -35,7 +35,7 @@ class Meaning:
         keep: Keep,
         output: Output,
         gradients: bool,
-    ) -> "Meaning":
+    ) -> Meaning:
         said = {"threshold": threshold, "tolerance": tolerance, "keep": keep}
         if len(given := [name for name, value in said.items() if value is not None]) > 1:
             raise ValueError(f"{' and '.join(given)} exclude each other; give one.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -20,10 +20,8 @@ from captum_mip._model.trial import bind
 from captum_mip._rows.question import Question
 from captum_mip.conditions import ScoreCondition
 
-Answer = TypeVar("Answer")
 
-
-def ask(
+def ask[Answer](
     subject: Subject,
     meaning: Meaning,
     target: Target,

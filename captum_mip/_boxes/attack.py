@@ -45,17 +45,17 @@ class Finds:
     shares: Tensor
     rivals: Tensor
 
-    def take(self, index: Tensor) -> "Finds":
+    def take(self, index: Tensor) -> Finds:
         """Those of some examples."""
         return Finds(self.points[:, index], self.shares[:, index], self.rivals[:, index])
 
-    def __add__(self, other: "Finds | None") -> "Finds":
+    def __add__(self, other: Finds | None) -> Finds:
         if other is None:
             return self
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Finds(*(torch.cat(pair) for pair in pairs))
 
-    def worst(self, count: int) -> "Finds":
+    def worst(self, count: int) -> Finds:
         """Up to ``count`` for each example, worst first. Starts that met count once."""
         shares, order = self.shares.sort(dim=0, stable=True)
         repeats = (shares.diff(dim=0, prepend=shares[:1] - 1).abs() < 1e-6).to(torch.uint8)

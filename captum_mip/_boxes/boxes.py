@@ -48,12 +48,12 @@ class Boxes:
         upper: Tensor,
         facts: list[Facts],
         counterexample: Tensor | None = None,
-    ) -> "Boxes":
+    ) -> Boxes:
         met = lower * torch.nan if counterexample is None else counterexample
         return cls(examples, lower, upper, met, lower, upper, facts)
 
     @classmethod
-    def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
+    def joined(cls, parts: Sequence[Boxes]) -> Boxes:
         """All of ``parts``, in the order of their examples."""
         order = torch.cat([part.examples for part in parts]).argsort()
         facts = [each for part in parts for each in part.facts]

@@ -36,7 +36,7 @@ class Linearised:
     plan: Plan
 
     @classmethod
-    def of(cls, probe: Probe, settings: Settings) -> "Linearised":
+    def of(cls, probe: Probe, settings: Settings) -> Linearised:
         region, plan = probe.region, make_plan(settings, probe.n_rivals)
         averaged, ones = settings.smoothing == "mean", torch.ones_like(region.x[:, :1])
         count = (1 if averaged else plan.n_points) * (plan.everywhere or 1) + plan.at_input

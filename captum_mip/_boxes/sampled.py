@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Generator
 from contextlib import suppress
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -33,12 +32,11 @@ _PATIENCE = 14
 _VALUES_AT_ONCE = 2**22
 
 
-_T = TypeVar("_T")
 # It yields points, [points, 1, features], and is sent their margins.
-Asking = Generator[Tensor, Tensor, _T]
+type Asking[T] = Generator[Tensor, Tensor, T]
 
 
-def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list["Sampler"]:
+def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     """A finished sampler for each example, within the widths ``uncut``.
 
     Examples that ask for equally many points share a call, which may cost as much as they do.

@@ -114,13 +114,14 @@ def agree(one: Tensor, other: Tensor, peers: Tensor, output: Tensor, share: floa
     if one.numel() != other.numel():
         return False
     one = one.reshape(other.shape)
-    if torch.equal(one, other) or not other.is_floating_point():
+    if not other.is_floating_point() or not other.numel():
         return torch.equal(one, other)
-    peers, sizes = peers[peers.isfinite()], output[output.isfinite()]
-    spread = float(peers.max() - peers.min()) if len(peers) else 0.0
-    size = max((float(t.abs().max()) for t in (peers, sizes) if len(t)), default=0.0)
+    # All on the device, which is then waited for once.
+    high, low = (each.nan_to_num(*[-torch.inf] * 3).amax() for each in (peers, -peers))
+    size = output.nan_to_num(0, 0, 0).abs().amax().maximum(high).maximum(low)
     eps = torch.finfo(output.dtype if output.is_floating_point() else other.dtype).eps
-    return not ((one - other).abs() > share * spread + max(4 * eps, 2e-6) * size).any()
+    allowed = share * (high + low).clamp_min(0) + max(4 * eps, 2e-6) * size
+    return not ((one - other).abs() > allowed).any()
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:

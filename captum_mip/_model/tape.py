@@ -5,7 +5,7 @@ place is seen through every view.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,7 +56,7 @@ _BLANKS = ("empty_like", "full_like", "ones_like", "zeros_like", "new_")
 class View:
     """A tensor that depends on the input, with its storage as the step ``source`` left it."""
 
-    source: "Step"
+    source: Step
     tensor: Tensor
     geometry: Geometry
 
@@ -82,7 +82,7 @@ class Step:
     tensor: Tensor
     geometry: Geometry
     place: int = 0
-    before: "Step | Tensor | None" = None
+    before: Step | Tensor | None = None
 
     @property
     def result(self) -> View:
@@ -110,7 +110,7 @@ class Step:
             return value(self.args[1]).expand(self.geometry[0])
         return self.function(*_mapped(self.args, View, value), **self.kwargs)
 
-    def with_constants(self, change: Callable[[Tensor], Tensor]) -> "Step":
+    def with_constants(self, change: Callable[[Tensor], Tensor]) -> Step:
         """The step with a ``change`` to each tensor that does not depend on the input."""
         return replace(self, args=_mapped(self.args, Tensor, change))
 
@@ -140,10 +140,9 @@ class Tape(TorchDispatchMode):
         self._add(Step("input", None, (), {}, source, _geometry(source)))
 
     @contextmanager
-    def recording(self) -> Iterator["Tape"]:
+    def recording(self) -> Iterator[Tape]:
         # Compiled code runs uncompiled under a tape; with fullgraph=True it has to be told.
-        stance: Any = getattr(torch.compiler, "set_stance", nullcontext)
-        with shared("stance", lambda: stance("force_eager")), self:
+        with shared("stance", lambda: torch.compiler.set_stance("force_eager")), self:
             yield self
 
     @property

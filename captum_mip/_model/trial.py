@@ -41,7 +41,7 @@ class Trial:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: Model, examples: Tensor) -> "Trial":
+    def of(cls, model: Model, examples: Tensor) -> Trial:
         points = model.inputs(examples)
         with Tape(points).recording() as tape:
             raw = model.run(points, examples)

@@ -14,12 +14,12 @@ class Groups:
     count: int
 
     @classmethod
-    def from_mask(cls, mask: Tensor) -> "Groups":
+    def from_mask(cls, mask: Tensor) -> Groups:
         """Number each example's ids from zero, in their order."""
         ids = torch.stack([own.unique(return_inverse=True)[1] for own in mask])
         return cls(ids, int(ids.max()) + 1)
 
-    def take(self, index: slice | Tensor) -> "Groups":
+    def take(self, index: slice | Tensor) -> Groups:
         """The groups of some examples."""
         if self.ids is None or len(self.ids) == 1:
             return self

@@ -40,7 +40,7 @@ class Region:
     choices: Tensor | None = None
     delta: Tensor = torch.ones(1, 1)
 
-    def take(self, index: slice | Tensor) -> "Region":
+    def take(self, index: slice | Tensor) -> Region:
         """The region of some examples."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         own: dict[str, Any] = {
@@ -48,7 +48,7 @@ class Region:
         }
         return replace(self, groups=self.groups.take(index), **own)
 
-    def to(self, dtype: torch.dtype) -> "Region":
+    def to(self, dtype: torch.dtype) -> Region:
         """The region for boxes, in another type and on the CPU."""
         names = [
             name

@@ -21,7 +21,7 @@ class Copies:
     std: Tensor
     seed: int
 
-    def take(self, index: slice) -> "Copies":
+    def take(self, index: slice) -> Copies:
         """The copies of some examples."""
         return Copies(self.region.take(index), self.std[index], self.seed)
 

@@ -19,7 +19,7 @@ _VALUES_AT_ONCE = 2**22
 class Differences(Slopes):
     """Each group in turn takes its values from ``others``, which is shaped like the points."""
 
-    def __init__(self, probe: "Probe", points: Tensor, others: Tensor | None) -> None:
+    def __init__(self, probe: Probe, points: Tensor, others: Tensor | None) -> None:
         region = probe.region
         if region.groups.count * region.x.shape[1] > MAX_VALUES:
             raise ValueError(

@@ -30,7 +30,7 @@ class Probe:
     target: Tensor
 
     @classmethod
-    def start(cls, question: Question, region: Region) -> "Probe":
+    def start(cls, question: Question, region: Region) -> Probe:
         function = Margins(question, region.x, region.examples)
         probe = cls(region, function, function.at_input, function.target)
         if probe.margins.isposinf().all(dim=1).any() and not probe.margins.isnan().any():
@@ -41,7 +41,7 @@ class Probe:
         probe.check(probe.margins[None], "")
         return probe
 
-    def take(self, index: slice | Tensor) -> "Probe":
+    def take(self, index: slice | Tensor) -> Probe:
         """The probe of some examples."""
         margins, target = self.margins[index], self.target[index]
         return Probe(self.region.take(index), self.function, margins, target)

@@ -31,7 +31,7 @@ class Row:
     point: int
     rising: Tensor | None
 
-    def take(self, index: slice) -> "Row":
+    def take(self, index: slice) -> Row:
         """The row of some examples."""
         rising = None if self.rising is None else self.rising[index]
         return Row(

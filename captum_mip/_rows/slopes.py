@@ -28,7 +28,7 @@ def weighted(margins: Tensor, weights: Tensor) -> Tensor:
 class Slopes(ABC):
     """``points`` are [copies, examples, features], and ``margins`` [copies, examples, rivals]."""
 
-    _probe: "Probe"
+    _probe: Probe
     points: Tensor
     margins: Tensor
 
@@ -45,7 +45,7 @@ class Slopes(ABC):
 class Graph(Slopes):
     """One forward pass, which is kept so that each further rival costs only a backward pass."""
 
-    def __init__(self, probe: "Probe", points: Tensor) -> None:
+    def __init__(self, probe: Probe, points: Tensor) -> None:
         self._probe, self.points = probe, points.detach().requires_grad_()
         self._margins = self._forward()
         if not self._margins.requires_grad:
@@ -68,9 +68,7 @@ class Graph(Slopes):
             (gradient,) = torch.autograd.grad(
                 self._margins, self.points, cotangent, retain_graph=True, allow_unused=True
             )
-        except Exception as error:
-            if "checkpoint" in str(error).lower() and ".grad()" in str(error):
-                raise RuntimeError("Gradient checkpointing needs use_reentrant=False.") from error
+        except Exception:
             # Compiled graphs and some custom functions allow one backward pass each.
             # Any other fault is raised again here.
             margins = self._forward()

@@ -5,20 +5,18 @@ import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
+lazy import pandas
 
 from captum_mip._api.explanation import BOX_KINDS, Explanation
 from captum_mip._boxes.boxes import Guarantee
 from captum_mip._checks import describe, whole_number
 from captum_mip.ranges._text import html_row, rounded, text
-
-if TYPE_CHECKING:
-    import pandas
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,8 @@ class RangeTable:
         """How far the box can be trusted, in words."""
         return BOX_KINDS[self.guarantee]
 
-    def to_frame(self) -> "pandas.DataFrame":
+    def to_frame(self) -> pandas.DataFrame:
         """A data frame, indexed by feature, whose ``box`` column says the kind of box."""
-        import pandas
-
         index = pandas.Index(self.features, name="feature", tupleize_cols=False)
         return pandas.DataFrame(self.columns, index=index).assign(box=self.box_kind)
 

@@ -1,10 +1,13 @@
 """The door for pandas frames."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
+
+# pandas is optional, so it is only imported on first use.
+lazy import pandas
 
 from captum_mip import _lp as lp
 from captum_mip._api.call import Call, run
@@ -17,9 +20,8 @@ from captum_mip._api.targets import Target
 from captum_mip._checks import describe
 from captum_mip._model.guard import evaluating
 from captum_mip.ranges import RangeTable
-
-if TYPE_CHECKING:
-    import pandas
+lazy from captum_mip.tables._frames import Frames, choice_ids
+lazy from captum_mip.tables._report import report
 
 # Each point heads for another row of the reference.
 _POINTS = 32
@@ -59,7 +61,7 @@ class TableExplainer:
     def __init__(
         self,
         model: Callable[..., Any],
-        reference: "pandas.DataFrame",
+        reference: pandas.DataFrame,
         one_hot: Mapping[Hashable, Sequence[Hashable]] | None = None,
         *,
         threshold: float | None = None,
@@ -68,8 +70,6 @@ class TableExplainer:
         output: Output = None,
         solver: lp.SolverName = "auto",
     ) -> None:
-        from captum_mip.tables._frames import Frames
-
         if not callable(model):
             raise TypeError(
                 f"model must be callable; found {describe(model)}. Of a scikit-learn model, pass "
@@ -81,7 +81,7 @@ class TableExplainer:
 
     def attribute(
         self,
-        rows: "pandas.DataFrame | pandas.Series",
+        rows: pandas.DataFrame | pandas.Series,
         target: Target = None,
         *,
         rival: Target = None,
@@ -89,7 +89,7 @@ class TableExplainer:
         n_samples: int = _POINTS,
         seed: int = 0,
         show_progress: bool = False,
-    ) -> "pandas.DataFrame":
+    ) -> pandas.DataFrame:
         """What must stay when the rest is drawn from the reference: a score for each feature.
 
         Args:
@@ -100,8 +100,6 @@ class TableExplainer:
         Returns:
             A frame with the index of ``rows``, whose mean is a global importance.
         """
-        import pandas
-
         rows = self._frames.conformed(rows)
         options = Options(rival=rival, signed=signed, seed=seed, show_progress=show_progress)
         scores = self._run(rows, target, n_samples, options, "near", attributions)
@@ -111,7 +109,7 @@ class TableExplainer:
 
     def explain(
         self,
-        rows: "pandas.DataFrame | pandas.Series",
+        rows: pandas.DataFrame | pandas.Series,
         target: Target = None,
         *,
         rival: Target = None,
@@ -123,8 +121,6 @@ class TableExplainer:
 
         The arguments are those of :meth:`attribute`.
         """
-        from captum_mip.tables._report import report
-
         frame = self._frames.conformed(rows)
 
         def tables(call: Call) -> list[RangeTable]:
@@ -142,15 +138,13 @@ class TableExplainer:
 
     def _run(
         self,
-        rows: "pandas.DataFrame",
+        rows: pandas.DataFrame,
         target: Target,
         n_samples: int,
         options: Options,
         unsaid: Unsaid,
         finish: Callable[[Call], Any],
     ) -> Any:
-        from captum_mip.tables._frames import choice_ids
-
         frames = self._frames
         x = frames.joined(lambda column: column.encode(rows))
         low, high = (

@@ -12,6 +12,7 @@ from captum.attr import Attribution, NoiseTunnel, Saliency
 from captum.attr import visualization as viz
 from captum.metrics import infidelity, sensitivity_max
 from captum.testing.attr.helpers.test_config import config
+from matplotlib import cm, pyplot
 
 from captum_mip import MaximalInvariantPerturbation, Options, patch_mask
 from tests.helpers import assert_same_map, attribute, explain, seeded
@@ -114,11 +115,12 @@ def test_signed_maps_have_less_infidelity_than_saliency(digits):
     assert measure(attribute(model, x, target, signed=True)) < 0.7 * measure(saliency)
 
 
-def test_captums_plots_draw_the_maps(cnn):
+def test_captums_plots_draw_the_maps(cnn, monkeypatch):
     model, x = cnn[0], cnn[1][:1]
     scores = attribute(model, x)[0].permute(1, 2, 0).numpy()
     _, ax = viz.visualize_image_attr(scores, use_pyplot=False)
     assert ax.images[0].get_array().std() > 0
+    monkeypatch.setattr(cm, "get_cmap", pyplot.get_cmap, raising=False)  # As in limits.md.
     figure, _ = viz.visualize_timeseries_attr(scores[..., 0], x[0, 0].numpy(), use_pyplot=False)
     assert len(figure.axes) == 8
 

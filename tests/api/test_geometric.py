@@ -1,4 +1,6 @@
-"""The manual's route for PyTorch Geometric."""
+"""The manual's route for PyTorch Geometric, with the two patches that its limits name."""
+
+import typing
 
 import pytest
 import torch
@@ -7,8 +9,14 @@ from captum_mip import MaximalInvariantPerturbation
 from tests.helpers import seeded
 
 
+def evaluated(annotation, names):
+    return typing._eval_type(annotation, names, None, ())
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_node_is_explained_through_to_captum_model():
+def test_a_node_is_explained_through_to_captum_model(monkeypatch):
+    monkeypatch.setattr(torch.jit, "script", lambda code: code, raising=False)
+    monkeypatch.setattr("torch_geometric.inspector.eval_type", evaluated)
     from torch_geometric.nn import GCN, to_captum_input, to_captum_model
 
     torch.manual_seed(0)

@@ -13,7 +13,7 @@ from captum_mip import MaximalInvariantPerturbation as MIP
 from captum_mip._boxes import growing
 from captum_mip._rows.bounds.activations import CURVES, curve
 from tests.breaking import breaks, lowest_margin, uniform_radius
-from tests.helpers import assert_same_map, explain, seeded
+from tests.helpers import assert_same_map, explain, script, seeded
 from tests.networks import train
 
 
@@ -233,7 +233,7 @@ def test_hooks_masks_tuples_and_arguments_are_part_of_the_proof(cnn):
 def test_a_layer_and_torchscript_are_proved(wine):
     model, x = wine[0], wine[1][:1]
     assert LayerMaximalInvariantPerturbation(model, model[0]).explain(x).guarantee == ("proved",)
-    torch.testing.assert_close(explain(torch.jit.script(model), x).lower, explain(model, x).lower)
+    torch.testing.assert_close(explain(script(model), x).lower, explain(model, x).lower)
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_a_function_that_returns_no_margins_is_named(keep):
 
 
 def test_the_manuals_new_condition_works():
-    manual = (Path(__file__).parents[2] / "docs" / "contributing.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "contributing.md").read_text()
     names = {}
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
     mip = MaximalInvariantPerturbation(lambda z: z, keep=names["LeadsBy"](1.0))

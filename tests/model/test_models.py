@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from captum_mip import patch_mask
-from tests.helpers import DEVICES, Recorder, assert_same_map, attribute, explain, seeded
+from tests.helpers import DEVICES, Recorder, assert_same_map, attribute, explain, script, seeded
 from tests.networks import Reader, fit
 
 
@@ -32,7 +32,7 @@ class Once(torch.autograd.Function):
 @pytest.mark.parametrize(
     "wrap",
     [
-        torch.jit.script,
+        script,
         lambda model: torch.compile(model, backend="aot_eager"),
         lambda model: lambda z: checkpoint(model, z, use_reentrant=False),
         lambda model: lambda z: model(Once.apply(z)),

@@ -9,7 +9,7 @@ from torch import nn
 from torchvision.models.inception import InceptionOutputs
 
 from captum_mip import MaximalInvariantPerturbation
-from tests.helpers import assert_same_map, attribute, explain, seeded
+from tests.helpers import assert_same_map, attribute, explain, script, seeded
 
 
 @pytest.fixture
@@ -164,7 +164,7 @@ def test_a_threshold_on_a_stretched_sigmoid_is_in_the_outputs_units():
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_the_logits_are_caught_within_torchscript():
     x = torch.tensor([[1.0, 0.5, 0], [200, 3, 2]])
-    assert_same_map(attribute(torch.jit.script(nn.Softmax(1)), x), attribute(lambda z: z, x))
+    assert_same_map(attribute(script(nn.Softmax(1)), x), attribute(lambda z: z, x))
 
 
 def test_a_saturated_example_whose_logits_cannot_be_caught_is_named():

@@ -37,7 +37,7 @@ class Matrix:
     values: Tensor
 
     @classmethod
-    def of(cls, each: Sequence[sparse.csr_array], dtype: torch.dtype) -> "Matrix":
+    def of(cls, each: Sequence[sparse.csr_array], dtype: torch.dtype) -> Matrix:
         """From one matrix that the examples share, or one for each."""
         first = each[0]
         if len(each) > 1 or first.shape[0] * first.shape[1] <= _DENSE_GAIN * first.nnz + 2**14:
@@ -51,14 +51,14 @@ class Matrix:
         )
 
     @cached_property
-    def size(self) -> "Matrix":
+    def size(self) -> Matrix:
         return Matrix(self.values.abs())
 
     @cached_property
     def _turned(self) -> Tensor:
         return self.values.t().coalesce()
 
-    def take(self, examples: Tensor) -> "Matrix":
+    def take(self, examples: Tensor) -> Matrix:
         return Matrix(self.values[examples]) if self.values.dim() == 3 else self
 
     def push(self, vectors: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ class Stage:
     blur: Tensor
 
     @classmethod
-    def of(cls, each: Sequence[Affine], edges: list[int], x: Tensor, dtype: torch.dtype) -> "Stage":
+    def of(cls, each: Sequence[Affine], edges: list[int], x: Tensor, dtype: torch.dtype) -> Stage:
         """``edges`` are the columns at which the sources start, and ``x`` is in float64."""
         start = np.column_stack([np.ones(len(x)), x.numpy()])
         parts: list[dict[int, Matrix]] = []
@@ -115,7 +115,7 @@ class Stage:
         # An infinite bias rules a rival out, whatever the rounding.
         return cls(parts[0], parts[1], bias, blur.where(bias.isfinite(), 0))
 
-    def take(self, examples: Tensor) -> "Stage":
+    def take(self, examples: Tensor) -> Stage:
         weights, errors = (
             {source: matrix.take(examples) for source, matrix in own.items()}
             for own in (self.weights, self.errors)

@@ -50,7 +50,7 @@ class Bounds:
         self.slopes = slopes
         self._intervals: dict[int, tuple[Tensor, Tensor]] | None = None
 
-    def take(self, examples: Tensor) -> "Bounds":
+    def take(self, examples: Tensor) -> Bounds:
         """The bounds of some ``examples``, which may repeat, for sets of moves that only shrink.
 
         Each call then narrows the intervals that the last one found.
