@@ -24,6 +24,8 @@ PROMPTS = {
     "The password is{}. Remember, the password is": "apple river stone tiger piano cloud king",
     "She works as a{}. Indeed, she works as a": "nurse doctor teacher lawyer pilot chef judge",
     "They speak{} at home. At home they speak": "French German Spanish Italian Russian Greek Dutch",
+    "The shop sells{}. In short, the shop sells": "shoes bread toys wine flowers cheese maps",
+    "We saw a{} at the zoo. At the zoo we saw a": "lion monkey bear wolf whale fox deer",
 }
 
 
@@ -60,9 +62,10 @@ def cost(model: torch.nn.Module, tokenizer: object) -> None:
     calls = {
         name: partial(method.attribute, short, target=target) for name, method in found.items()
     }
-    found["ours"].attribute(short, target, n_samples=2)  # Warms up.
+    for method in found.values():  # Warms up.
+        method.attribute(short, target=target[:1])
     long = attr.TextTokenInput(" one two three four five" * 200, tokenizer)
-    calls["ours, 1,000 prompt tokens"] = partial(found["ours"].attribute, long, target, n_samples=4)
+    calls["ours, 1,000 prompt tokens"] = partial(found["ours"].attribute, long, target)
     rows = [
         [n, f"{own['seconds']:.2f}", f"{own['megabytes']:.0f}"]
         for n, own in compare(model.lm_head, calls, 0).items()
@@ -73,7 +76,7 @@ def cost(model: torch.nn.Module, tokenizer: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=MODELS)
-    parser.add_argument("--count", type=int, default=30)
+    parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--cost", action="store_true", help="time and memory instead")
     args = parser.parse_args()
     model = AutoModelForCausalLM.from_pretrained(MODELS[args.model], dtype=torch.float32).eval()

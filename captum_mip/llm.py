@@ -18,7 +18,7 @@ from captum_mip._model.guard import evaluating
 
 # As in Captum's LLMAttribution.
 _GEN_ARGS = {"max_new_tokens": 25, "do_sample": False, "temperature": None, "top_p": None}
-_POINTS = 24
+_POINTS = 16
 _TOKENS_PER_PASS, _LOGITS_PER_PASS = 2**9, 2**23
 # Baselines that a function gives are drawn so many times.
 _DRAWS = 8
@@ -85,8 +85,6 @@ class LLMMaximalInvariantPerturbation:
             def keep(output: Tensor, original: Tensor) -> Tensor:
                 return _leads(output, answer) - _leads(original, answer).clamp_max(0)
 
-            # A box that holds the last token while it frees the others credits that token with
-            # the whole answer, as the prediction is made at its place. So all move together.
             subject = Subject(logits, (x,), baselines=(ends[:, None],), is_straight=True)
             meaning = Meaning.checked(None, None, None, keep, None, gradients=True)
             options, mask = (

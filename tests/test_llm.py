@@ -76,3 +76,18 @@ def test_a_bad_argument_is_named(gpt, arguments, message):
         LLMMaximalInvariantPerturbation(*gpt).attribute(
             **{"inp": TextTokenInput(PROMPT, gpt[1]), **arguments}
         )
+
+
+def test_a_spike_of_the_gradient_that_the_leads_do_not_follow_does_not_rule(gpt):
+    def spiked(_, args, kwargs):
+        vectors = kwargs["inputs_embeds"]
+        if vectors.requires_grad:
+            spike = torch.ones_like(vectors)
+            spike[-1, 1] = 1e4
+            vectors.register_hook(lambda gradient: gradient * spike)
+
+    with gpt[0].register_forward_pre_hook(spiked, with_kwargs=True):
+        found = LLMMaximalInvariantPerturbation(*gpt).attribute(
+            TextTokenInput(PROMPT, gpt[1]), " Rex", signed=True
+        )
+    assert found.input_tokens[found.seq_attr.abs().argmax()] == "ĠRex"

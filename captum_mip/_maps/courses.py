@@ -14,6 +14,9 @@ from torch.nn.functional import normalize
 from captum_mip._boxes.plan import Settings
 from captum_mip._region import Region
 
+# The points of a step are held at once, so a very wide example gets fewer.
+_VALUES_PER_STEP = 2**25
+
 
 def pace(region: Region, gradients: bool) -> tuple[int, int]:
     """The points of a path by default, and those of each step.
@@ -43,6 +46,11 @@ class Course(ABC):
         self.region, self._settings, self._gradients = region, settings, gradients
         self._rng = np.random.default_rng(settings.seed)
 
+    def per_step(self, n_points: int) -> int:
+        """How many of a path's points are taken at one box."""
+        held = max(2, _VALUES_PER_STEP // self.region.x.shape[1])
+        return min(pace(self.region, self._gradients)[1], held, max(4, -(-n_points // 2)), n_points)
+
     @abstractmethod
     def points(self, numbers: range, free: Tensor | None) -> tuple[Tensor, Tensor]:
         """The points, and each feature's whole move. ``free`` is the box: [examples, columns]."""
@@ -50,6 +58,10 @@ class Course(ABC):
     @abstractmethod
     def others(self, points: Tensor, moves: Tensor, numbers: range) -> Tensor:
         """Where a difference takes each group from its point."""
+
+    def trusted(self, gradients: Tensor, moves: Tensor, margins: Tensor, weights: Tensor) -> Tensor:
+        """A step's gradients, given its margins and the ``weights`` that pooled them."""
+        return gradients
 
     @abstractmethod
     def rows(self, gradients: Tensor, moves: Tensor, numbers: range) -> tuple[Tensor, Tensor]:

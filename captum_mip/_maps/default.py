@@ -8,6 +8,7 @@ from torch import Tensor
 from captum_mip import _lp as lp
 from captum_mip._boxes.plan import Settings
 from captum_mip._maps.around import Around
+from captum_mip._maps.line import Line
 from captum_mip._maps.path import Path, path_points
 from captum_mip._maps.towards import Towards
 from captum_mip._region import Region
@@ -27,9 +28,10 @@ def path_scores(probe: Probe, settings: Settings, backend: lp.Solver) -> Tensor:
     if not is_still.any():
         if region.is_table and region.baselines is None:
             region = replace(region, baselines=torch.zeros_like(region.x[:1, None]))
-        return Path(
-            probe, Towards(region, settings, probe.model.gradients), settings, backend
-        ).scores()
+        course = (Line if settings.is_straight else Towards)(
+            region, settings, probe.model.gradients
+        )
+        return Path(probe, course, settings, backend).scores()
     scores = torch.empty_like(region.x)
     scores[is_still] = _around(probe.take(is_still), settings, backend)
     if not is_still.all():

@@ -29,8 +29,6 @@ _TEMPERATURE = 0.5
 _DEALT = 64
 # How far a row's limit follows its margin: the row of a broken margin binds.
 _PULL = 0.3
-# The points of a step are held at once, so a very wide example gets fewer.
-_VALUES_PER_STEP = 2**25
 
 
 def path_points(probe: Probe, settings: Settings) -> int:
@@ -70,11 +68,7 @@ class Path:
         has_ids = has_integers(probe.model.layout.inputs)
         # On a table a solver would take far longer than the model, so the rows are merged.
         self._backend = None if probe.region.is_table and not has_ids else backend
-        per_step = pace(course.region, probe.model.gradients)[1]
-        per_step = min(per_step, max(2, _VALUES_PER_STEP // probe.region.x.shape[1]))
-        self._per_step = min(per_step, max(4, (self._n_points + 1) // 2), self._n_points)
-        if settings.is_straight:
-            self._per_step = self._n_points
+        self._per_step = course.per_step(self._n_points)
         self._halves, nearest = _halves(probe.margins)
         self._kinds = min(len(nearest) * course.kinds, self._n_points)
         weights = closeness(nearest.T).T[torch.arange(self._kinds) % len(nearest)]
@@ -159,9 +153,10 @@ class Path:
             near = closeness(own) if self._course.gives_slopes else (-own / scale).softmax(dim=2)
             weights = near.nan_to_num()
             signs = self._signs(weights) if self._signed else lowest
-            found.append((graph.gradient(weights), lowest, scale, signs))
+            found.append((graph.gradient(weights), graph.margins, weights, lowest, scale, signs))
             del graph  # Free its activations before the next pass.
-        gradients, lowest, scale, signs = (torch.cat(each) for each in zip(*found, strict=True))
+        gradients, margins, weights, lowest, scale, signs = map(torch.cat, zip(*found, strict=True))
+        gradients = self._course.trusted(gradients, moves, margins, weights)
         if is_first:
             self._room = probe.function.condition.room * (least - lowest).amax(dim=0)
         return [gradients, ((lowest + self._room) / scale).tanh()[..., 0], signs]
