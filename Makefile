@@ -9,6 +9,7 @@ demo: $(VENV)/installed-demo
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -q
+	PRETEND_DEVICE=1 $(BIN)/python -m pytest -q tests/test_devices.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 import torch
 
 from captum_mip import MaximalInvariantPerturbation
+from tests import pretend
 
 # Torch 2.16 keeps TorchScript only under this name.
 script = torch.jit._script.script
@@ -12,6 +15,9 @@ DEVICES = [
         ("mps", torch.backends.mps.is_available()),
     )
 ]
+if os.environ.get("PRETEND_DEVICE"):
+    pretend.install()
+    DEVICES = [pretend.NAME]
 
 
 def attribute(model, x, *args, **options):

@@ -1,6 +1,7 @@
 """Every interface gives on an accelerator what it gives on the CPU."""
 
 import copy
+from functools import partial
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -20,6 +21,7 @@ from captum_mip import (
 from captum_mip.conditions import Similar, TopK
 from captum_mip.metrics import masking_curve
 from captum_mip.ranges import range_table
+from tests import pretend
 from tests.helpers import DEVICES, assert_same_map, attribute, explain, seeded
 from tests.networks import fit
 
@@ -34,8 +36,10 @@ def full_precision():
 
 def both(device, call, model, *tensors):
     """The result on the device, and that on the CPU."""
-    moved = call(copy.deepcopy(model).to(device), *(tensor.to(device) for tensor in tensors))
-    return moved, call(model, *tensors)
+    moved = copy.deepcopy(model).to(device), *(tensor.to(device) for tensor in tensors)
+    with torch.device(device):
+        call(*moved)  # The device may also be torch's default.
+    return call(*moved), call(model, *tensors)
 
 
 def assert_alike(device, call, model, *tensors):
@@ -143,16 +147,45 @@ def test_tunnel_and_metrics(cnn, device):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_and_autocast(wine, device, dtype):
     model, x = copy.deepcopy(wine[0]).to(device), wine[1][:3].to(device)
-    expected = attribute(model, x)
+    half, expected = copy.deepcopy(wine[0]).to(device, dtype), attribute(model, x)
     with torch.autocast(device, dtype):
         assert_same_map(attribute(model, x), expected, 0.1)
-    assert_same_map(attribute(model.to(dtype), x.to(dtype)).float(), expected, 0.1)
+    assert_same_map(attribute(half, x.to(dtype)).float(), expected, 0.1)
 
 
 def test_the_device_as_torchs_default(cnn, device):
     model, x = copy.deepcopy(cnn[0]).to(device), cnn[1][:2].to(device)
     expected = explain(model, x)
     with torch.device(device):
-        found = explain(model, x)
+        found = explain(lambda z: model(z) * torch.ones(10), x)
     assert_same_map(found.attributions, expected.attributions)
     assert_same_map(found.upper, expected.upper)
+
+
+@pytest.mark.parametrize(
+    ("gradients", "options"),
+    [
+        (True, None),
+        (True, {}),
+        (True, {"refine": "tested"}),
+        (True, {"refine": False}),
+        (True, {"delta": 0.1, "penalty": 1.0, "smoothing": "each"}),
+        (False, None),
+    ],
+)
+@pytest.mark.parametrize("name", ["wine", "many_classes", "cnn"])
+def test_the_waits_do_not_grow_with_the_examples_of_a_block(
+    request, name, device, gradients, options
+):
+    if device != pretend.NAME:
+        pytest.skip("only the stand-in counts its waits")
+    model, x = request.getfixturevalue(name)
+    mip = MaximalInvariantPerturbation(copy.deepcopy(model).to(device), gradients=gradients)
+    call = mip.attribute if options is None else partial(mip.explain, **options)
+    counts = []
+    # The hardest example sets the number of rounds, so both batches hold the same ones.
+    for batch in (x[:2], x[:2].repeat(3, 1, *[1] * (x.dim() - 2))):
+        pretend.waits.clear()
+        call(batch.to(device))
+        counts.append(len(pretend.waits))
+    assert 0 < counts[1] <= counts[0]

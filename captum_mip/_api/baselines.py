@@ -51,7 +51,7 @@ def check_baselines(inputs: Tensors, is_tuple: bool, passed: options.Options) ->
         )
     most = max(_FEWEST_REFERENCES, _MOST_VALUES // sum(part[0].numel() for part in parts))
     generator = torch.Generator().manual_seed(options.seed(passed.get("seed", 0)))
-    order = torch.randperm(count, generator=generator)[:most]
+    order = torch.randperm(count, generator=generator, device="cpu")[:most]
     return tuple(part[order % len(part)] for part in parts)
 
 

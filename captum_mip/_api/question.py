@@ -1,9 +1,11 @@
 """Try the model, and settle what is asked of it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from captum_mip._api.meaning import Meaning
@@ -13,6 +15,7 @@ from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target, parse_target
 from captum_mip._checks import whole_number
 from captum_mip._model.codes import cast_features
+from captum_mip._model.device import CPU, by_default
 from captum_mip._model.model import NotSplittableError
 from captum_mip._model.outputs import fingerprint, output_tensor
 from captum_mip._model.reading import Reading
@@ -30,6 +33,23 @@ def ask[Answer](
     answer: Callable[[Question], Answer],
 ) -> Answer:
     """Check the arguments, and give ``answer`` the question that they put."""
+    device = torch.get_default_device()
+    with by_default(CPU):
+        question = _asker(subject, meaning, target, options, unsaid, device)
+        with suppress(NotSplittableError):
+            return answer(question(True))
+        return answer(question(False))
+
+
+def _asker(
+    subject: Subject,
+    meaning: Meaning,
+    target: Target,
+    options: Options,
+    unsaid: Unsaid,
+    device: torch.device,
+) -> Callable[[bool], Question]:
+    """What tries the model, given whether the batch may be split."""
     indices, rivals = parse_target(target), parse_target(options.get("rival"), "rival")
     size = options.get("internal_batch_size")
     size = None if size is None else whole_number("internal_batch_size", size, least=1)
@@ -51,6 +71,7 @@ def ask[Answer](
             n_indices,
             may_split,
             meaning.gradients,
+            device,
         )
         if raw is None:
             found = ask_about_scores(meaning, model, trial, indices, rivals, unsaid)
@@ -60,8 +81,4 @@ def ask[Answer](
         codes = None if codes is None else (codes % sum(model.layout.sizes)).unique()
         return replace(found, clean=subject.clean, codes=codes)
 
-    try:
-        return answer(question(may_split=True))
-    except NotSplittableError:
-        pass
-    return answer(question(may_split=False))
+    return question

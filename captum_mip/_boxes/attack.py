@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from captum_mip._rows.probe import Probe
-from captum_mip._rows.slopes import Graph
+from captum_mip._rows.slopes import NEAR, Graph, check_gradient
 
 # Without momentum, a climb on a deep network zigzags across the ReLUs' kinks and stalls.
 _MOMENTUM = 0.7
@@ -131,10 +131,7 @@ class Attacker:
         best = Finds(points, torch.full_like(points[..., 0], torch.inf), rivals)
         velocity = torch.zeros_like(points)
         for step in range(steps):
-            parts = (
-                (graph.gradient(own), graph.margins) for graph, own in self.graphs(points, rivals)
-            )
-            gradients, margins = (torch.cat(each) for each in zip(*parts, strict=True))
+            gradients, margins = self.slopes(points, rivals)
             found = self._judged(points, margins, rivals)
             better = found.shares < best.shares
             best = Finds(
@@ -148,11 +145,18 @@ class Attacker:
             points = (points + length * velocity.sign()).clamp(lower, upper)
         return best
 
-    def graphs(self, points: Tensor, rivals: Tensor) -> Iterator[tuple[Graph, Tensor]]:
-        """Passes over the points, with weights that pick each point's own rival."""
-        size = self.probe.model.copies_per_pass(points.shape[1])
+    def slopes(self, points: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
+        """At each point: how fast its own rival's margin falls, and all margins."""
+        probe, parts = self.probe, []
+        size = probe.model.copies_per_pass(points.shape[1])
         for some, own in zip(points.split(size), rivals.split(size), strict=True):
-            yield Graph(self.probe, some), self.probe.single(own)
+            graph = Graph(probe, some, is_checked=False)
+            parts.append((graph.gradient(probe.single(own)), graph.margins))
+            del graph  # Free its activations before the next pass.
+        gradients, margins = map(torch.cat, zip(*parts, strict=True))
+        probe.check(margins, NEAR)
+        check_gradient(probe, gradients)
+        return gradients, margins
 
     def judge(self, points: Tensor) -> Finds:
         """Each point with the rival that has lost the largest share of its margin there."""

@@ -63,12 +63,17 @@ def _sampled(probe: Probe, proved: list[Boxes], reasons: dict[int, str], seed: i
     parts, limits = list(proved), alone(probe)
     some = torch.tensor([*reasons], dtype=torch.long)
     samplers = sample_boxes(probe.take(some), limits[some], seed)
-    for (index, reason), sampler in zip(reasons.items(), samplers, strict=True):
-        one, widths = probe.take(slice(index, index + 1)), sampler.widths[None]
-        lower, upper = one.region.corners(widths)
-        rivals = () if sampler.rival < 0 else (sampler.rival,)
-        facts = Facts("sampled", float(widths.sum()), rivals, True, 0.0, reason, sampler.rival)
-        parts.append(Boxes.of(one.region.examples, lower, upper, [facts], sampler.counterexample))
+    if reasons:
+        region = probe.region.take(some)
+        widths = torch.stack([sampler.widths for sampler in samplers])
+        facts = [
+            Facts("sampled", total, (s.rival,) if s.rival >= 0 else (), True, 0.0, reason, s.rival)
+            for s, total, reason in zip(
+                samplers, widths.sum(dim=1).tolist(), reasons.values(), strict=True
+            )
+        ]
+        met = torch.cat([sampler.counterexample for sampler in samplers]).to(region.x)
+        parts.append(Boxes.of(region.examples, *region.corners(widths.to(region.x)), facts, met))
     lower, upper = probe.region.corners(limits)
     return replace(Boxes.joined(parts), alone_lower=lower, alone_upper=upper)
 
@@ -83,10 +88,11 @@ def _proved(
 ) -> Iterator[Boxes]:
     """The boxes that can be proved, whose examples leave ``reasons``. The others get theirs."""
     alike: dict[object, dict[int, Network]] = defaultdict(dict)
+    ones = (probe.take(slice(index, index + 1)) for index in indices)
+    captured = capturer((partial(_margins, one), one.region.x) for one in ones)
     for index in indices:
-        one = probe.take(slice(index, index + 1))
         try:
-            network = capturer(partial(_margins, one), one.region.x)
+            network = next(captured)
         except UnprovableError as error:
             # What is in the way of one example's proof is in the way of the others' too.
             reasons.update(dict.fromkeys(range(index, indices[-1] + 1), str(error)))

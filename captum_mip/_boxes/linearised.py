@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, islice
 
 import torch
@@ -17,7 +16,7 @@ from captum_mip._boxes.widest import Box, solve_box
 from captum_mip._region.sizes import default_noise
 from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
-from captum_mip._rows.rows import Row, default_delta, make_rows
+from captum_mip._rows.rows import Row, by_example, default_delta, make_rows
 from captum_mip._rows.tangents import POOLED, averaged_tangents, pointwise_tangents
 from captum_mip._warn import warn
 
@@ -66,25 +65,33 @@ class Linearised:
     def solve(self, backend: lp.Solver, reason: str) -> tuple[Tensor, Boxes]:
         """The widths [examples, 2 groups], and the boxes. ``reason`` is why none holds."""
         region = self.probe.region
-        found = [self._box(index, backend) for index in range(len(region.x))]
-        widths, exact = torch.cat([box.widths for box in found]), self.plan.everywhere > 0
+        found, exact = self._boxes(backend), self.plan.everywhere > 0
+        widths = torch.cat([box.widths for box in found]).to(region.x)
         facts = [Facts("linearised", b.objective, b.rivals, exact, b.slack, reason) for b in found]
         return widths, Boxes.of(region.examples, *region.corners(widths), facts)
 
-    def _box(self, index: int, backend: lp.Solver) -> Box:
-        one, penalty = slice(index, index + 1), self.settings.penalty or math.inf
-        probe, rows = self.probe.take(one), [row.take(one) for row in self.rows]
-        search = RivalSearch(
-            probe, self.copies.take(one), len(rows) + self.plan.searched, self.plan.search_points
-        )
-        if self.plan.searched and math.isinf(penalty) and not self.plan.at_input:
+    def _boxes(self, backend: lp.Solver) -> list[Box]:
+        probe, plan, penalty = self.probe, self.plan, self.settings.penalty or math.inf
+        region, rows = probe.region.to(probe.region.x.dtype), by_example(self.rows)
+        search = RivalSearch(probe, self.copies, len(self.rows) + plan.searched, plan.search_points)
+        if plan.searched and math.isinf(penalty) and not plan.at_input:
             # In the hard LP the nearest rival usually binds, and it sets the least slack.
-            rows += search.differentiate(0, probe.nearest_rivals(1)[0])
-        solve = partial(solve_box, region=probe.region, penalty=penalty, backend=backend)
-        _, box = loop(rows, solve, search)
-        if self.settings.penalty == math.inf and box.slack and probe.margins.min() >= 0:
+            nearest = search.differentiate([0] * len(rows), probe.nearest_rivals(1).T)
+            rows = [own + more for own, more in zip(rows, nearest, strict=True)]
+        latest: dict[int, Box] = {}
+
+        def solve(rows: list[list[Row]]) -> list[Box]:
+            for index, own in enumerate(rows):
+                if index not in latest or len(latest[index].prices) < len(own):
+                    one = region.take(slice(index, index + 1))
+                    latest[index] = solve_box(own, one, penalty, backend)
+            return list(latest.values())
+
+        _, boxes = loop(rows, solve, search)
+        holding = zip(boxes, (probe.margins >= 0).all(dim=1).tolist(), strict=True)
+        if self.settings.penalty == math.inf and any(b.slack and holds for b, holds in holding):
             warn(
                 "The hard LP (penalty=math.inf) has no solution, as a noisy copy's row prefers a "
                 "rival. It was solved with the least slack; lower noise_std or penalty."
             )
-        return box
+        return boxes

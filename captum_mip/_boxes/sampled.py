@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Generator
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -41,8 +42,10 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
 
     Examples that ask for equally many points share a call, which may cost as much as they do.
     """
-    samplers = [Sampler(probe.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
-    runs = [sampler.run(widths) for sampler, widths in zip(samplers, uncut, strict=True)]
+    # Peeling reads single numbers all the time, so it stays on the CPU.
+    near = replace(probe, region=probe.region.to(uncut.dtype), margins=probe.margins.cpu())
+    samplers = [Sampler(near.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
+    runs = [sampler.run(widths) for sampler, widths in zip(samplers, uncut.cpu(), strict=True)]
     waiting = ((index, next(run)) for index, run in enumerate(runs))
     most = max(1, _VALUES_AT_ONCE // (4 * _POINTS * probe.region.x.shape[1]))
     asked = dict(itertools.islice(waiting, most))
@@ -50,7 +53,7 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
         count = len(next(iter(asked.values())))
         alike = sorted(index for index, points in asked.items() if len(points) == count)
         points = torch.cat([asked.pop(index) for index in alike], dim=1)
-        margins = probe.take(torch.tensor(alike)).margins_at(points)
+        margins = probe.take(torch.tensor(alike)).margins_at(points.to(uncut.device)).cpu()
         for index, own in zip(alike, margins.split(1, dim=1), strict=True):
             with suppress(StopIteration):
                 asked[index] = runs[index].send(own)

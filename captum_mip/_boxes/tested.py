@@ -12,6 +12,7 @@ from captum_mip._boxes.loop import loop
 from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
 from captum_mip._rows.rows import coefficients
+from captum_mip._rows.slopes import tangent_limit
 from captum_mip._rows.tangents import pointwise_tangents
 
 
@@ -163,8 +164,8 @@ class Tester:
         if self._searches == plan.rounds or not is_open.any():
             return None
         probe = attacker.probe
-        parts = (graph.tangent(own) for graph, own in attacker.graphs(crossings, finds.rivals))
-        gradients, limits = (torch.cat(each) for each in zip(*parts, strict=True))
+        gradients, margins = attacker.slopes(crossings, finds.rivals)
+        limits = tangent_limit(probe, crossings, margins, probe.single(finds.rivals), gradients)
         limits = limits.T - 1.3 * plan.reserve * probe.margins.gather(1, finds.rivals.T)
         # A row that would leave no box is left to the shrinking.
         limits = limits.where((limits > 0) & (plan.reserve > finds.shares.T), torch.inf)

@@ -31,21 +31,19 @@ class Box:
 
 
 def solve_box(rows: Sequence[Row], region: Region, penalty: float, backend: lp.Solver) -> Box:
-    """Groups that cannot move are left out of the LP, and get no width."""
-    columns = region.movable[0].repeat(2).cpu().numpy()
-    matrix = torch.cat([row.coefficients for row in rows]).cpu().numpy()
-    limits = torch.cat([row.limit for row in rows]).cpu().numpy().astype(np.float64)
+    """All on the CPU. Groups that cannot move are left out of the LP, and get no width."""
+    columns = region.movable[0].repeat(2).numpy()
+    matrix = torch.cat([row.coefficients for row in rows]).numpy()
+    limits = torch.cat([row.limit for row in rows]).numpy().astype(np.float64)
     # A rival that is ruled out for this example has an infinite limit.
     limits = np.minimum(limits, np.finfo(np.float32).max)
     matrix = matrix if columns.all() else matrix[:, columns]
     solution = lp.solve(lp.Problem(matrix, limits, float(region.delta), penalty), backend)
     widths = np.zeros((1, len(columns)))
     widths[0, columns] = solution.widths
-    binding = set(
-        torch.cat([row.rival for row in rows]).cpu().numpy()[solution.prices > 0].tolist()
-    )
+    binding = set(torch.cat([row.rival for row in rows]).numpy()[solution.prices > 0].tolist())
     return Box(
-        torch.from_numpy(widths).to(region.x.dtype).to(region.x.device),
+        torch.from_numpy(widths).to(region.x.dtype),
         solution.slack,
         solution.objective,
         tuple(sorted(binding - {POOLED})),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from captum_mip._model.device import by_default
 from captum_mip._model.outputs import from_array
 from captum_mip._region import Layout
 
@@ -25,6 +26,7 @@ class Model:
     Attributes:
         find: Takes from an output the tensor that shows its examples.
         gradients: The model may be differentiated.
+        default_device: Torch's, as the user set it.
         splittable: Examples may be left out and repeated. Otherwise every call sends the full
             batch with the extra arguments unchanged, and one point per example.
         sample: That tensor for the first examples, of shape [examples, ...].
@@ -38,6 +40,7 @@ class Model:
     layout: Layout
     extra_args: tuple[Any, ...]
     gradients: bool
+    default_device: torch.device
     splittable: bool = False
     points_per_pass: int = 1
     sample: Tensor = torch.empty(0)
@@ -59,7 +62,8 @@ class Model:
             lambda t: t[examples] if t.layout == torch.strided and t.shape[:1] == lead else t,
             self.extra_args,
         )
-        output = self.forward_func(*self.layout.unflatten(points), *extra_args)
+        with by_default(self.default_device):
+            output = self.forward_func(*self.layout.unflatten(points), *extra_args)
         return output if self.gradients else from_array(output)
 
     def map(self, function: OnPoints, points: Tensor, examples: Tensor) -> Tensor:
@@ -118,7 +122,7 @@ def agree(one: Tensor, other: Tensor, peers: Tensor, output: Tensor, share: floa
         return torch.equal(one, other)
     # All on the device, which is then waited for once.
     high, low = (each.nan_to_num(*[-torch.inf] * 3).amax() for each in (peers, -peers))
-    size = output.nan_to_num(0, 0, 0).abs().amax().maximum(high).maximum(low)
+    size = output.nan_to_num(0, 0, 0).abs().amax().to(high).maximum(high).maximum(low)
     eps = torch.finfo(output.dtype if output.is_floating_point() else other.dtype).eps
     allowed = share * (high + low).clamp_min(0) + max(4 * eps, 2e-6) * size
     return not ((one - other).abs() > allowed).any()

@@ -66,7 +66,7 @@ class Scores(Reading):
             output = output.movedim(self.class_dim, -1)[index]
         # Margins are taken in the finer of the two types.
         dtype = torch.promote_types(output.dtype, self.model.layout.dtype)
-        return output.reshape(len(examples), -1).to(dtype)
+        return output.reshape(len(examples), -1).to(self.model.layout.device).to(dtype)
 
 
 @dataclass(frozen=True)

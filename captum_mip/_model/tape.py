@@ -4,7 +4,7 @@ The tape follows storages and not tensors. A view is then no step at all, and a 
 place is seen through every view.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -94,6 +94,12 @@ class Step:
         return [arg for arg in _flat((*self.args, *self.kwargs.values())) if isinstance(arg, View)]
 
     @property
+    def constants(self) -> list[Tensor]:
+        """The tensors that do not."""
+        given = _flat((*self.args, *self.kwargs.values(), self.before))
+        return [arg for arg in given if isinstance(arg, Tensor)]
+
+    @property
     def size(self) -> int:
         """Of the storage, in entries."""
         return _storage_size(self.tensor)
@@ -112,7 +118,9 @@ class Step:
 
     def with_constants(self, change: Callable[[Tensor], Tensor]) -> Step:
         """The step with a ``change`` to each tensor that does not depend on the input."""
-        return replace(self, args=_mapped(self.args, Tensor, change))
+        args, before = _mapped((self.args, self.before), Tensor, change)
+        kwargs = {name: _mapped(own, Tensor, change) for name, own in self.kwargs.items()}
+        return replace(self, args=args, kwargs=kwargs, before=before)
 
     def stored(self, result: Tensor, before: Tensor | None = None) -> Tensor:
         """The flat storage that holds ``result`` in the place of this step's own."""
@@ -215,6 +223,11 @@ class Tape(TorchDispatchMode):
     def _add(self, step: Step) -> None:
         self.steps.append(step)
         self._latest[_key(step.tensor)] = step
+
+
+def identity(tensor: Tensor) -> Hashable:
+    """Equal for tensors that show the same memory in the same way."""
+    return _key(tensor), _geometry(tensor), tensor.dtype
 
 
 def _is_plain(tensor: Tensor) -> bool:

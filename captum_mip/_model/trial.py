@@ -59,6 +59,7 @@ def bind(
     n_indices: int,
     may_split: bool,
     gradients: bool,
+    default_device: torch.device,
 ) -> tuple[Model, Trial]:
     """Find out what an example is. Where the whole input is one, ``sample`` is its raw output.
 
@@ -68,7 +69,9 @@ def bind(
     # Tensors made under inference_mode cannot be saved for a backward pass.
     extra_args = map_tensors(lambda t: t.clone() if t.is_inference() else t, extra_args)
     n_examples, limit = len(inputs[0]), batch_size or _default_points(inputs)
-    whole = Model(forward_func, find, Layout(inputs, whole=True), extra_args, gradients)
+    whole = Model(
+        forward_func, find, Layout(inputs, whole=True), extra_args, gradients, default_device
+    )
     if any(len(tensor) != n_examples for tensor in inputs):
         first = Trial.of(whole, torch.arange(1))
         return _steady(whole, first), first

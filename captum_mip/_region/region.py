@@ -57,6 +57,7 @@ class Region:
         ]
         ids = None if self.groups.ids is None else self.groups.ids.cpu()
         moved = {name: getattr(self, name).cpu().to(dtype) for name in names}
+        moved["whole"] = None if self.whole is None else self.whole.cpu()
         return replace(self, groups=replace(self.groups, ids=ids), baselines=None, **moved)
 
     @property

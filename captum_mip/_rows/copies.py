@@ -21,10 +21,6 @@ class Copies:
     std: Tensor
     seed: int
 
-    def take(self, index: slice) -> Copies:
-        """The copies of some examples."""
-        return Copies(self.region.take(index), self.std[index], self.seed)
-
     def at(self, points: Sequence[int]) -> Tensor:
         """[points, examples, features]. Drawn on demand, so that memory does not grow."""
         x = self.region.x

@@ -1,7 +1,8 @@
 """Tangents as rows of the LP, and the default δ."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -31,12 +32,17 @@ class Row:
     point: int
     rising: Tensor | None
 
-    def take(self, index: slice) -> Row:
-        """The row of some examples."""
-        rising = None if self.rising is None else self.rising[index]
-        return Row(
-            self.coefficients[index], self.limit[index], self.rival[index], self.point, rising
-        )
+    def changed(self, change: Callable[[Tensor], Tensor]) -> Row:
+        """The row with a ``change`` to each of its tensors."""
+        tensors = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return Row(**vars(self) | tensors)
+
+
+def by_example(rows: Sequence[Row]) -> list[list[Row]]:
+    """Each example's own rows, on the CPU."""
+    near = [row.changed(Tensor.cpu) for row in rows]
+    ones = (itemgetter(slice(index, index + 1)) for index in range(len(rows[0].limit)))
+    return [[row.changed(one) for row in near] for one in ones]
 
 
 def coefficients(gradient: Tensor, region: Region) -> Tensor:

@@ -25,6 +25,13 @@ def weighted(margins: Tensor, weights: Tensor) -> Tensor:
     return (margins.where(weights != 0, 0) * weights).sum(dim=-1)
 
 
+def tangent_limit(
+    probe: Probe, points: Tensor, margins: Tensor, weights: Tensor, gradient: Tensor
+) -> Tensor:
+    """Equation (3.9), [copies, examples]: the margin at x + n, plus h · n."""
+    return weighted(margins, weights) + (gradient * (points - probe.region.x)).sum(dim=-1)
+
+
 class Slopes(ABC):
     """``points`` are [copies, examples, features], and ``margins`` [copies, examples, rivals]."""
 
@@ -37,21 +44,26 @@ class Slopes(ABC):
         """h, shaped like the points: how fast the margins fall, summed by ``weights``."""
 
     def tangent(self, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """Equation (3.9): h, and the limit [copies, examples], the margin at x + n plus h · n."""
-        gradient, noise = self.gradient(weights), self.points.detach() - self._probe.region.x
-        return gradient, weighted(self.margins, weights) + (gradient * noise).sum(dim=-1)
+        """h, and its :func:`tangent_limit`."""
+        gradient, points = self.gradient(weights), self.points.detach()
+        return gradient, tangent_limit(self._probe, points, self.margins, weights, gradient)
 
 
 class Graph(Slopes):
-    """One forward pass, which is kept so that each further rival costs only a backward pass."""
+    """One forward pass, which is kept so that each further rival costs only a backward pass.
 
-    def __init__(self, probe: Probe, points: Tensor) -> None:
+    A check for NaN waits for the device, so a caller with many passes may do it for them all.
+    """
+
+    def __init__(self, probe: Probe, points: Tensor, is_checked: bool = True) -> None:
         self._probe, self.points = probe, points.detach().requires_grad_()
+        self._is_checked = is_checked
         self._margins = self._forward()
         if not self._margins.requires_grad:
             raise ValueError(NO_GRADIENT)
         self.margins = self._margins.detach()
-        probe.check(self.margins, NEAR)
+        if is_checked:
+            probe.check(self.margins, NEAR)
 
     def _forward(self) -> Tensor:
         try:
@@ -75,6 +87,11 @@ class Graph(Slopes):
             (gradient,) = torch.autograd.grad(margins, self.points, cotangent, allow_unused=True)
         if gradient is None:
             raise ValueError(NO_GRADIENT)
-        examples = self._probe.region.examples
-        require_finite("The model's gradient", gradient.transpose(0, 1), examples)
+        if self._is_checked:
+            check_gradient(self._probe, gradient)
         return gradient
+
+
+def check_gradient(probe: Probe, gradient: Tensor) -> None:
+    """Raise unless [copies, examples, features] is finite."""
+    require_finite("The model's gradient", gradient.transpose(0, 1), probe.region.examples)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from captum_mip import patch_mask
@@ -210,24 +209,3 @@ def test_half_precision_results_stay_finite():
         lambda z: z.float() * 1e-5 + torch.tensor([5, 0]), torch.tensor([[1.0, 2.0]]).half()
     )
     assert found.attributions.isfinite().all() and found.lower.isfinite().all()
-
-
-class Waits(TorchFunctionMode):
-    """Counts the calls that would wait for a device."""
-
-    count = 0
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        names = ["cpu", "item", "tolist", "nonzero", "equal", "__bool__", "__int__", "__float__"]
-        self.count += getattr(func, "__name__", "") in names
-        return func(*args, **(kwargs or {}))
-
-
-def test_the_waits_for_a_map_do_not_grow_with_the_examples_of_a_block(many_classes, cnn):
-    for model, x in (many_classes, cnn):
-        counts = []
-        for size in (2, 2, 16):
-            with Waits() as waits:
-                attribute(model, x[:size])
-            counts.append(waits.count)
-        assert 0 < counts[1] == counts[2]

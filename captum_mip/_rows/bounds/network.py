@@ -1,25 +1,23 @@
 """A function as layers of activations with matrices between them, read off a tape."""
 
-import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from captum_mip._model.tape import Step, Tape, View
+from captum_mip._model.tape import Step, View
 from captum_mip._rows.bounds import operations
 from captum_mip._rows.bounds.activations import Activation
 from captum_mip._rows.bounds.affine import Affine
 from captum_mip._rows.bounds.operations import Operation, UnprovableError
+from captum_mip._rows.bounds.recording import Recording, ancestors, bring_to_cpu
 
-# The most results of activations and of max pooling. A proof's time grows as their square.
-MAX_UNITS = 16_384
+# Values of constants that are held until they are copied together.
+_MOST_HELD = 2**26
 # Lowered steps that are remembered, so that memory does not grow with the batch.
 _MOST_KNOWN = 2048
-_READERS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,51 +42,36 @@ class Network:
         return (2 * max(units, default=0) + len(self.margins)) * (sum(units) + n_features)
 
 
-class _Readers(TorchFunctionMode):
-    """Notes the ways out of torch that pass no operation on the tape."""
-
-    def __init__(self, tape: Tape) -> None:
-        super().__init__()
-        self._tape = tape
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in _READERS and self._tape.view(args[0]) is not None:
-            self._tape.decisions.append(name)
-        return func(*args, **(kwargs or {}))
-
-
 class Capturer:
     """Captures functions. Equal steps are lowered once, so that examples share their layers."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, tuple[Affine, list[Layer]]] = {}
+        self._keys: dict[Tensor, Hashable] = {}
+
+    def __call__(
+        self, functions: Iterable[tuple[Callable[[Tensor], Tensor], Tensor]]
+    ) -> Iterator[Network]:
+        """Each function's network around its single point, until an ``UnprovableError``."""
+        pending: list[Recording] = []
+        sizes: dict[Hashable, int] = {}
+        for function, x in functions:
+            try:
+                pending.append(Recording.of(function, x))
+            except UnprovableError:
+                yield from self._networks(pending)
+                raise
+            sizes |= {key: own.numel() for key, own in pending[-1].constants.items()}
+            if sum(sizes.values()) > _MOST_HELD:
+                yield from self._networks(pending)
+                pending, sizes = [], {}
+        yield from self._networks(pending)
 
     @torch.no_grad()
-    def __call__(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Network:
-        """The network of ``function`` around the single point ``x``, or ``UnprovableError``."""
-        x = x.clone(memory_format=torch.contiguous_format)
-        with Tape(x).recording() as tape, _Readers(tape):
-            margins = function(x)
-        if tape.decisions:
-            raise UnprovableError(
-                f"The model branches on a value, or reads one, in {tape.decisions[0]}."
-            )
-        output = tape.view(margins)
-        if output is None:
-            raise UnprovableError("The model's output is not computed from its input by torch.")
-        needed = _ancestors(output.source, lambda step: True)
-        steps = [step for step in tape.steps[1:] if step in needed]
-        for step in steps:
-            operations.check(step)
-        units = sum(step.tensor.numel() for step in steps if step.name in operations.NONLINEAR)
-        if units > MAX_UNITS:
-            raise UnprovableError(
-                f"The model has {units:,} nonlinear units; the limit is {MAX_UNITS:,}."
-            )
-        if tape.changed_a_constant:
-            raise UnprovableError("The model changes a tensor in place after using it.")
-        return self._lowered(tape.steps[0], steps, output)
+    def _networks(self, recordings: list[Recording]) -> Iterator[Network]:
+        self._keys = bring_to_cpu(recordings)
+        for each in recordings:
+            yield self._lowered(each.tape.steps[0], each.steps, each.output)
 
     def _lowered(self, start: Step, steps: list[Step], output: View) -> Network:
         if len(self._known) > _MOST_KNOWN:
@@ -99,7 +82,7 @@ class Capturer:
         storages = {start: source[0]}
         layers: list[Layer] = []
         # What only moves on to the margins matters by its sign alone.
-        moved = _ancestors(output.source, lambda step: step.name in operations.SELECTIONS)
+        moved = ancestors(output.source, lambda step: step.name in operations.SELECTIONS)
         moved -= {
             view.source
             for s in steps
@@ -135,25 +118,7 @@ class Capturer:
             return storages[value.source], value.geometry, value.tensor.dtype
         if isinstance(value, Step):
             return storages.get(value)
-        if not isinstance(value, Tensor):
-            return value
-        if value.layout != torch.strided:
-            raise UnprovableError("The model uses a sparse tensor, which bounds do not cover.")
-        data = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-        return value.dtype, value.shape, hashlib.sha1(data.view(torch.uint8).numpy().data).digest()
-
-
-def _ancestors(last: Step, is_passed: Callable[[Step], bool]) -> set[Step]:
-    """``last`` and the steps that it depends on, through those that are passed."""
-    found, pending = {last}, [last]
-    while pending:
-        step = pending.pop()
-        sources = [view.source for view in step.views] if is_passed(step) else []
-        for source in (*sources, step.before if not step.fills_storage else None):
-            if isinstance(source, Step) and source not in found:
-                found.add(source)
-                pending.append(source)
-    return found
+        return self._keys[value] if isinstance(value, Tensor) else value
 
 
 def _stored(step: Step, result: Affine, storages: dict[Step, Affine]) -> Affine:
@@ -166,5 +131,5 @@ def _stored(step: Step, result: Affine, storages: dict[Step, Affine]) -> Affine:
         rest = storages[before]
     else:
         assert before is not None
-        rest = Affine.constant(before.cpu().double(), result.width)
+        rest = Affine.constant(before.double(), result.width)
     return Affine.joined([result, rest])[step.stored(places, len(result) + torch.arange(step.size))]
