@@ -171,6 +171,7 @@ def test_the_device_as_torchs_default(cnn, device):
         (True, {"refine": False}),
         (True, {"delta": 0.1, "penalty": 1.0, "smoothing": "each"}),
         (False, None),
+        (False, {}),
     ],
 )
 @pytest.mark.parametrize("name", ["wine", "many_classes", "cnn"])

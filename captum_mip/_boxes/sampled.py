@@ -8,6 +8,7 @@ import math
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ type Asking[T] = Generator[Tensor, Tensor, T]
 def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     """A finished sampler for each example, within the widths ``uncut``.
 
-    Examples that ask for equally many points share a call, which may cost as much as they do.
+    The examples share their calls, each of which may cost as much as its points do.
     """
     # Peeling reads single numbers all the time, so it stays on the CPU.
     near = replace(probe, region=probe.region.to(uncut.dtype), margins=probe.margins.cpu())
@@ -50,15 +51,30 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     most = max(1, _VALUES_AT_ONCE // (4 * _POINTS * probe.region.x.shape[1]))
     asked = dict(itertools.islice(waiting, most))
     while asked:
-        count = len(next(iter(asked.values())))
-        alike = sorted(index for index, points in asked.items() if len(points) == count)
-        points = torch.cat([asked.pop(index) for index in alike], dim=1)
-        margins = probe.take(torch.tensor(alike)).margins_at(points.to(uncut.device)).cpu()
-        for index, own in zip(alike, margins.split(1, dim=1), strict=True):
+        some = sorted(asked)
+        margins = _margins(probe.take(torch.tensor(some)), [asked.pop(index) for index in some])
+        for index, own in zip(some, margins, strict=True):
             with suppress(StopIteration):
                 asked[index] = runs[index].send(own)
         asked.update(itertools.islice(waiting, most - len(asked)))
     return samplers
+
+
+@torch.no_grad()
+def _margins(probe: Probe, points: list[Tensor]) -> list[Tensor]:
+    """For each example, from its points [count, 1, features] to margins, both on the CPU."""
+    counts, model = [len(own) for own in points], probe.model
+    if not model.splittable:  # A call holds one point for each example.
+        padded = torch.cat([own[torch.arange(max(counts)) % len(own)] for own in points], dim=1)
+        found = probe.margins_at(padded.to(probe.region.x)).cpu().split(1, dim=1)
+        return [own[:count] for own, count in zip(found, counts, strict=True)]
+    flat = torch.cat(points).to(probe.region.x).transpose(0, 1)
+    near = probe.region.examples.repeat_interleave(torch.tensor(counts))
+    size = model.points_per_pass
+    passes = map(
+        partial(model.map, probe.function), flat.split(size, 1), near.split(size), strict=True
+    )
+    return list(torch.cat(list(passes), dim=1).cpu().transpose(0, 1).split(counts))
 
 
 class Sampler:
