@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from captum_mip._api.meaning import Meaning
@@ -15,7 +14,7 @@ from captum_mip._api.subject import Subject
 from captum_mip._api.targets import Target, parse_target
 from captum_mip._checks import whole_number
 from captum_mip._model.codes import cast_features
-from captum_mip._model.device import CPU, by_default
+from captum_mip._model.device import Defaults, defaults
 from captum_mip._model.model import NotSplittableError
 from captum_mip._model.outputs import fingerprint, output_tensor
 from captum_mip._model.reading import Reading
@@ -33,9 +32,9 @@ def ask[Answer](
     answer: Callable[[Question], Answer],
 ) -> Answer:
     """Check the arguments, and give ``answer`` the question that they put."""
-    device = torch.get_default_device()
-    with by_default(CPU):
-        question = _asker(subject, meaning, target, options, unsaid, device)
+    ours, users = defaults()
+    with ours:
+        question = _asker(subject, meaning, target, options, unsaid, users)
         with suppress(NotSplittableError):
             return answer(question(True))
         return answer(question(False))
@@ -47,7 +46,7 @@ def _asker(
     target: Target,
     options: Options,
     unsaid: Unsaid,
-    device: torch.device,
+    users_defaults: Defaults,
 ) -> Callable[[bool], Question]:
     """What tries the model, given whether the batch may be split."""
     indices, rivals = parse_target(target), parse_target(options.get("rival"), "rival")
@@ -71,7 +70,7 @@ def _asker(
             n_indices,
             may_split,
             meaning.gradients,
-            device,
+            users_defaults,
         )
         if raw is None:
             found = ask_about_scores(meaning, model, trial, indices, rivals, unsaid)

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-CPU = torch.device("cpu")
+type Defaults = AbstractContextManager[Any]
 
 
-def by_default(device: torch.device) -> AbstractContextManager[Any]:
-    """Make new tensors on ``device``. Torch's context slows every operation, so only if need be."""
-    return nullcontext() if device == torch.get_default_device() else device
+def defaults() -> tuple[Defaults, Defaults]:
+    """Ours and the user's. Torch's context slows every operation, so none is used on the CPU."""
+    device = torch.get_default_device()
+    return (nullcontext(),) * 2 if device.type == "cpu" else (torch.device("cpu"), device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from captum_mip._model.device import by_default
+from captum_mip._model.device import Defaults
 from captum_mip._model.outputs import from_array
 from captum_mip._region import Layout
 
@@ -26,7 +26,7 @@ class Model:
     Attributes:
         find: Takes from an output the tensor that shows its examples.
         gradients: The model may be differentiated.
-        default_device: Torch's, as the user set it.
+        users_defaults: The context in which the user's code runs.
         splittable: Examples may be left out and repeated. Otherwise every call sends the full
             batch with the extra arguments unchanged, and one point per example.
         sample: That tensor for the first examples, of shape [examples, ...].
@@ -40,7 +40,7 @@ class Model:
     layout: Layout
     extra_args: tuple[Any, ...]
     gradients: bool
-    default_device: torch.device
+    users_defaults: Defaults
     splittable: bool = False
     points_per_pass: int = 1
     sample: Tensor = torch.empty(0)
@@ -62,7 +62,7 @@ class Model:
             lambda t: t[examples] if t.layout == torch.strided and t.shape[:1] == lead else t,
             self.extra_args,
         )
-        with by_default(self.default_device):
+        with self.users_defaults:
             output = self.forward_func(*self.layout.unflatten(points), *extra_args)
         return output if self.gradients else from_array(output)
 

@@ -4,8 +4,9 @@ The tape follows storages and not tensors. A view is then no step at all, and a 
 place is seen through every view.
 """
 
+import sys
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -139,6 +140,10 @@ class Tape(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Nothing compiles while it records, so torch's guard would only cost time.
+
     def __init__(self, source: Tensor) -> None:
         super().__init__()
         self.steps: list[Step] = []
@@ -150,7 +155,9 @@ class Tape(TorchDispatchMode):
     @contextmanager
     def recording(self) -> Iterator[Tape]:
         # Compiled code runs uncompiled under a tape; with fullgraph=True it has to be told.
-        with shared("stance", lambda: torch.compiler.set_stance("force_eager")), self:
+        # Nothing is compiled before the compiler is imported, which would take a second here.
+        eager = shared("stance", lambda: torch.compiler.set_stance("force_eager"))
+        with eager if "torch._dynamo" in sys.modules else nullcontext(), self:
             yield self
 
     @property

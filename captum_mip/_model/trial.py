@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from captum_mip._model.device import Defaults
 from captum_mip._model.model import Model, agree, map_tensors
 from captum_mip._model.tape import Tape, View
 from captum_mip._region import Layout, Tensors
@@ -59,7 +60,7 @@ def bind(
     n_indices: int,
     may_split: bool,
     gradients: bool,
-    default_device: torch.device,
+    users_defaults: Defaults,
 ) -> tuple[Model, Trial]:
     """Find out what an example is. Where the whole input is one, ``sample`` is its raw output.
 
@@ -70,7 +71,7 @@ def bind(
     extra_args = map_tensors(lambda t: t.clone() if t.is_inference() else t, extra_args)
     n_examples, limit = len(inputs[0]), batch_size or _default_points(inputs)
     whole = Model(
-        forward_func, find, Layout(inputs, whole=True), extra_args, gradients, default_device
+        forward_func, find, Layout(inputs, whole=True), extra_args, gradients, users_defaults
     )
     if any(len(tensor) != n_examples for tensor in inputs):
         first = Trial.of(whole, torch.arange(1))
@@ -134,7 +135,9 @@ def _splits(model: Model, trial: Trial) -> bool:
     """Whether the last example gives alone what it gave in the trial."""
     output, count = trial.output, len(trial.examples)
     if output.shape[:1] == (count,):
-        alone = output if count == 1 else _attempt(lambda: _output(model, trial.examples[-1:]))
+        if count == 1:
+            return True
+        alone = _attempt(lambda: _output(model, trial.examples[-1:]))
         return alone is not None and agree(alone, output[-1:], output, output)
     # A model may squeeze the batch dimension of a single example away.
     pair = (

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_mip._model.device import by_default
 from captum_mip._model.model import map_tensors
 from captum_mip._model.reading import Reading
 from captum_mip._region import Tensors
@@ -56,7 +55,7 @@ class Margins:
         return self._of(self.reading(points, examples), origin)
 
     def _of(self, output: object, origin: Origin) -> Tensor:
-        with by_default(self.reading.model.default_device):
+        with self.reading.model.users_defaults:
             margins = self.condition.margins(output, origin)
         return margins.to(self._x.dtype).to(self._x.device)
 
