@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     photos.add_folder_arguments(parser, count=20)
     parser.add_argument(
-        "--steps", type=int, default=25, help="of the search, for each of ten rivals"
+        "--steps", type=int, default=40, help="of the search, for each of ten rivals"
     )
     args = parser.parse_args()
     model, name = photos.classifier("resnet18"), f"ranges/{source_hash()}/{args.steps}"
