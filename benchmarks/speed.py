@@ -111,6 +111,16 @@ class _Through(nn.Module):
 _THROUGH = _Through().eval()
 
 
+def tokens() -> Iterator[Case]:
+    model = text.Sentiment()
+    mip = LayerMaximalInvariantPerturbation(model, model.embedding)
+    calls = {}
+    for repeats in (1, 10):
+        ids, mask = model.encode([" ".join([SENTENCE] * repeats)])
+        calls[f"{ids.shape[1]} tokens"] = partial(mip.attribute, ids, additional_forward_args=mask)
+    yield "Ten times, DistilBERT", model, calls
+
+
 def _scaled(interface: str, model: nn.Module, x: Tensor, rows: int, samples: int) -> object:
     if interface != "TableExplainer":
         return getattr(MIP(partial(_THROUGH, model=model)), interface)(x[:rows], n_samples=samples)
@@ -145,7 +155,7 @@ def paper() -> Iterator[Case]:
 
 
 GROUPS = {name: partial(on_photos, name) for name in photos.MODELS} | {
-    group.__name__: group for group in (sentences, table, scaling, memory, paper)
+    group.__name__: group for group in (sentences, table, scaling, tokens, memory, paper)
 }
 
 

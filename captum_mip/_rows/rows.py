@@ -34,8 +34,10 @@ class Row:
 
     def changed(self, change: Callable[[Tensor], Tensor]) -> Row:
         """The row with a ``change`` to each of its tensors."""
-        tensors = {k: change(v) for k, v in vars(self).items() if isinstance(v, Tensor)}
-        return Row(**vars(self) | tensors)
+        rising = None if self.rising is None else change(self.rising)
+        return Row(
+            change(self.coefficients), change(self.limit), change(self.rival), self.point, rising
+        )
 
 
 def by_example(rows: Sequence[Row]) -> list[list[Row]]:
