@@ -44,7 +44,10 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     The examples share their calls, each of which may cost as much as its points do.
     """
     # Peeling reads single numbers all the time, so it stays on the CPU.
-    near = replace(probe, region=probe.region.to(uncut.dtype), margins=probe.margins.cpu())
+    region = probe.region.to(uncut.dtype)
+    if region.choices is not None:  # A frame's reference, which is there already.
+        region = replace(region, baselines=probe.region.baselines)
+    near = replace(probe, region=region, margins=probe.margins.cpu())
     samplers = [Sampler(near.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
     runs = [sampler.run(widths) for sampler, widths in zip(samplers, uncut.cpu(), strict=True)]
     waiting = ((index, next(run)) for index, run in enumerate(runs))

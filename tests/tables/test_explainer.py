@@ -216,3 +216,14 @@ def test_a_row_on_a_split_does_not_close_the_other_columns():
     frame = TableExplainer(model, PEOPLE, threshold=0).explain(ROW)[0].to_frame()
     assert frame.allowed["crew"] == [False, True]
     assert frame.upper["fare"] == pytest.approx(20)
+
+
+def test_a_box_gives_up_the_side_that_holds_few_of_the_references_values():
+    """Either column could be cut, and by volume the second would."""
+    even = np.linspace(0, 1, 200)
+    people = pd.DataFrame({"rare": even**40, "even": even[::-1]})
+    table = TableExplainer(
+        lambda rows: np.maximum(0.3 - rows.rare, 0.5 - rows.even).to_numpy(), people, threshold=0
+    )
+    upper = table.explain(pd.Series({"rare": 0.0, "even": 0.0}))[0].to_frame().upper
+    assert upper["even"] == 1 and upper["rare"] <= 0.3
