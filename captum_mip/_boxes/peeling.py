@@ -75,6 +75,10 @@ class Peeler:
             kept, left[gone] = kept - _kept(places[:, gone], weights[:, gone]), False
         return widths
 
+    def cover(self, widths: Tensor) -> int:
+        """The reference's values within each side, summed; zero where there is no reference."""
+        return 0 if self._typical is None else int(self._held(widths[:, None].contiguous()).sum())
+
     def _cuts(self, widths: Tensor) -> tuple[Tensor, Tensor]:
         """[2 groups, cuts + 1]: widths up to ``widths``, and the real values that they hold."""
         cuts = widths[:, None] * torch.linspace(0, 1, _CUTS + 1).to(widths) ** 1.5

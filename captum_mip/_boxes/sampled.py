@@ -29,6 +29,9 @@ _SIDES_PER_NEAR, _MOST_NEAR = 14, 4
 # A box with at most so many cut sides has each tried again, at so many points: later cuts may
 # have made an early one needless. Among more sides that gains too little for its cost.
 _FEW_SIDES, _POINTS_PER_SIDE = 14, 80
+# Peeling is greedy, and its first cuts decide much. A frame's row with at most so many sides is
+# peeled several times, at a share of the risk each. The box that holds most of the reference wins.
+_NARROW, _TRIES = 24, 4
 # After so many rounds the whole box shrinks as well, by more each time.
 _PATIENCE = 14
 _VALUES_AT_ONCE = 2**22
@@ -48,31 +51,38 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     if region.choices is not None:  # A frame's reference, which is there already.
         region = replace(region, baselines=probe.region.baselines)
     near = replace(probe, region=region, margins=probe.margins.cpu())
-    samplers = [Sampler(near.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
-    runs = [sampler.run(widths) for sampler, widths in zip(samplers, uncut.cpu(), strict=True)]
+    is_narrow = int(region.caps.any(dim=0).sum()) <= _NARROW and probe.model.splittable
+    tries = _TRIES if is_narrow and region.choices is not None else 1
+    owners = torch.arange(len(uncut)).repeat_interleave(tries)
+    samplers = [
+        Sampler(near.take(slice(i, i + 1)), seed * tries + turn, _RISK / tries)
+        for i in range(len(uncut))
+        for turn in range(tries)
+    ]
+    runs = list(map(Sampler.run, samplers, uncut.cpu()[owners], strict=True))
     waiting = ((index, next(run)) for index, run in enumerate(runs))
     most = max(1, _VALUES_AT_ONCE // (4 * _POINTS * probe.region.x.shape[1]))
     asked = dict(itertools.islice(waiting, most))
     while asked:
         some = sorted(asked)
-        margins = _margins(probe.take(torch.tensor(some)), [asked.pop(index) for index in some])
+        margins = _margins(probe, owners[some], [asked.pop(index) for index in some])
         for index, own in zip(some, margins, strict=True):
             with suppress(StopIteration):
                 asked[index] = runs[index].send(own)
         asked.update(itertools.islice(waiting, most - len(asked)))
-    return samplers
+    return [max(own, key=Sampler.cover) for own in itertools.batched(samplers, tries, strict=True)]
 
 
 @torch.no_grad()
-def _margins(probe: Probe, points: list[Tensor]) -> list[Tensor]:
-    """For each example, from its points [count, 1, features] to margins, both on the CPU."""
+def _margins(probe: Probe, owners: Tensor, points: list[Tensor]) -> list[Tensor]:
+    """From the points [count, 1, features] of each of the ``owners`` to margins, on the CPU."""
     counts, model = [len(own) for own in points], probe.model
     if not model.splittable:  # A call holds one point for each example.
         padded = torch.cat([own[torch.arange(max(counts)) % len(own)] for own in points], dim=1)
-        found = probe.margins_at(padded.to(probe.region.x)).cpu().split(1, dim=1)
+        found = probe.take(owners).margins_at(padded.to(probe.region.x)).cpu().split(1, dim=1)
         return [own[:count] for own, count in zip(found, counts, strict=True)]
     flat = torch.cat(points).to(probe.region.x).transpose(0, 1)
-    near = probe.region.examples.repeat_interleave(torch.tensor(counts))
+    near = probe.region.examples[owners].repeat_interleave(torch.tensor(counts))
     size = model.points_per_pass
     passes = map(
         partial(model.map, probe.function), flat.split(size, 1), near.split(size), strict=True
@@ -90,16 +100,20 @@ class Sampler:
 
     widths: Tensor
 
-    def __init__(self, probe: Probe, seed: int) -> None:
-        self._probe, self._region = probe, probe.region
-        self._generator = torch.Generator().manual_seed(seed)
+    def __init__(self, probe: Probe, seed: int, risk: float) -> None:
+        self._probe, self._region, self._risk = probe, probe.region, risk
+        self._generator = torch.Generator().manual_seed(seed % 2**63)
+        self._peel = Peeler(probe.region)
         self.counterexample, self.rival = probe.region.x * torch.nan, -1
 
+    def cover(self) -> int:
+        return self._peel.cover(self.widths)
+
     def run(self, uncut: Tensor) -> Asking[None]:
-        peel, trials, may_regrow = Peeler(self._region), 0, True
+        trials, may_regrow = 0, True
         sample = yield from self._draw(uncut, _POINTS)
         for turn in itertools.count():
-            self.widths = widths = self._peeled(peel, sample, turn)
+            self.widths = widths = self._peeled(sample, turn)
             if not widths.any():
                 break
             is_near = int(sample.broken.sum()) <= 1
@@ -108,7 +122,7 @@ class Sampler:
                 widths, is_near = wider, torch.equal(wider, widths)
             # Each trial gets half of the risk that is left, so that trying again cannot add to it.
             trials += is_near
-            proof = math.ceil(math.log(_RISK / 2**trials) / math.log1p(-_SHARE))
+            proof = math.ceil(math.log(self._risk / 2**trials) / math.log1p(-_SHARE))
             sample = yield from self._draw(widths, proof if is_near else _POINTS)
             if is_near and not sample.broken.any():
                 break
@@ -136,11 +150,11 @@ class Sampler:
             self.counterexample, self.rival = points[worst], int(rivals[worst])
         return Sample(widths, points, lowest, broken)
 
-    def _peeled(self, peel: Peeler, sample: Sample, turn: int) -> Tensor:
+    def _peeled(self, sample: Sample, turn: int) -> Tensor:
         if not sample.broken.any():
             return sample.widths
         n_near = min(int(sample.widths.count_nonzero()) // _SIDES_PER_NEAR, _MOST_NEAR)
-        widths = peel(sample, n_near * turn)
+        widths = self._peel(sample, n_near * turn)
         # Among many features to a group, every point lies near every side, and peeling is blind.
         late = turn - (_PATIENCE if self._region.groups.ids is None else 0)
         return self._region.whole_steps(widths[None] * 0.8 ** max(0, late))[0]
