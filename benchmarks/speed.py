@@ -179,7 +179,7 @@ def rows_of(group: Callable[[], Iterator[Case]], seconds: float) -> list[list[st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
-    parser.add_argument("--seconds", type=float, default=1.5, help="for which to repeat each call")
+    parser.add_argument("--seconds", type=float, default=12.0, help="for which to repeat each call")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", module="captum")
     print(f"torch {torch.__version__}, CPU, {torch.get_num_threads()} threads")

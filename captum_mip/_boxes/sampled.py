@@ -31,7 +31,7 @@ _SIDES_PER_NEAR, _MOST_NEAR = 14, 4
 _FEW_SIDES, _POINTS_PER_SIDE = 14, 80
 # Peeling is greedy, and its first cuts decide much. A frame's row with at most so many sides is
 # peeled several times, at a share of the risk each. The box that holds most of the reference wins.
-_NARROW, _TRIES = 24, 4
+_NARROW, _TRIES = 24, 2
 # After so many rounds the whole box shrinks as well, by more each time.
 _PATIENCE = 14
 _VALUES_AT_ONCE = 2**22
