@@ -42,6 +42,17 @@ def both(device, call, model, *tensors):
     return call(*moved), call(model, *tensors)
 
 
+def waits(device, call, *batches):
+    if device != pretend.NAME:
+        pytest.skip("only the stand-in counts its waits")
+    counts = []
+    for batch in batches:
+        pretend.waits.clear()
+        call(batch.to(device))
+        counts.append(len(pretend.waits))
+    return counts
+
+
 def assert_alike(device, call, model, *tensors):
     found, expected = both(device, call, model, *tensors)
     assert found.device.type == device
@@ -178,15 +189,15 @@ def test_the_device_as_torchs_default(cnn, device):
 def test_the_waits_do_not_grow_with_the_examples_of_a_block(
     request, name, device, gradients, options
 ):
-    if device != pretend.NAME:
-        pytest.skip("only the stand-in counts its waits")
     model, x = request.getfixturevalue(name)
     mip = MaximalInvariantPerturbation(copy.deepcopy(model).to(device), gradients=gradients)
     call = mip.attribute if options is None else partial(mip.explain, **options)
-    counts = []
     # The hardest example sets the number of rounds, so both batches hold the same ones.
-    for batch in (x[:2], x[:2].repeat(3, 1, *[1] * (x.dim() - 2))):
-        pretend.waits.clear()
-        call(batch.to(device))
-        counts.append(len(pretend.waits))
+    counts = waits(device, call, x[:2], x[:2].repeat(3, 1, *[1] * (x.dim() - 2)))
     assert 0 < counts[1] <= counts[0]
+
+
+def test_a_map_waits_as_often_for_sixteen_examples_as_for_two(many_classes, cnn, device):
+    for model, x in (many_classes, cnn):
+        counts = waits(device, partial(attribute, copy.deepcopy(model).to(device)), x[:2], x[:16])
+        assert 0 < counts[0] == counts[1]
