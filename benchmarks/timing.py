@@ -18,15 +18,13 @@ from torch import nn
 from benchmarks.results import PassCounter
 
 Call = Callable[[], object]
-# Calls are repeated, taking turns, until this many seconds have passed.
-_SECONDS = 12.0
 _MOST_REPEATS = 15
 
 
 def compare(
-    model: nn.Module, calls: dict[str, Call], seconds: float = _SECONDS
+    model: nn.Module, calls: dict[str, Call], seconds: float
 ) -> dict[str, dict[str, float]]:
-    """The median over the repeats, without the first if there are several."""
+    """Calls take turns for about ``seconds`` each. The median leaves out the first of several."""
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in calls}
     start = time.perf_counter()
     for _ in range(_MOST_REPEATS):

@@ -11,7 +11,7 @@ from captum_mip import _lp as lp
 from captum_mip._boxes.boxes import Boxes, Facts
 from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Plan, Settings, check_size, make_plan
-from captum_mip._boxes.rivals import RivalSearch
+from captum_mip._boxes.rivals import RivalSearch, Rows
 from captum_mip._boxes.widest import Box, solve_box
 from captum_mip._region.sizes import default_noise
 from captum_mip._rows.copies import Copies
@@ -80,7 +80,7 @@ class Linearised:
             rows = [own + more for own, more in zip(rows, nearest, strict=True)]
         latest: dict[int, Box] = {}
 
-        def solve(rows: list[list[Row]]) -> list[Box]:
+        def solve(rows: Rows) -> list[Box]:
             for index, own in enumerate(rows):
                 if index not in latest or len(latest[index].prices) < len(own):
                     one = region.take(slice(index, index + 1))

@@ -48,8 +48,6 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     """
     # Peeling reads single numbers all the time, so it stays on the CPU.
     region = probe.region.to(uncut.dtype)
-    if region.choices is not None:  # A frame's reference, which is there already.
-        region = replace(region, baselines=probe.region.baselines)
     near = replace(probe, region=region, margins=probe.margins.cpu())
     is_narrow = int(region.caps.any(dim=0).sum()) <= _NARROW and probe.model.splittable
     tries = _TRIES if is_narrow and region.choices is not None else 1

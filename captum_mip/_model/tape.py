@@ -96,7 +96,7 @@ class Step:
 
     @property
     def constants(self) -> list[Tensor]:
-        """The tensors that do not."""
+        """The tensors that do not depend on the input."""
         given = _flat((*self.args, *self.kwargs.values(), self.before))
         return [arg for arg in given if isinstance(arg, Tensor)]
 

@@ -49,7 +49,7 @@ class Region:
         return replace(self, groups=self.groups.take(index), **own)
 
     def to(self, dtype: torch.dtype) -> Region:
-        """The region for boxes, in another type and on the CPU."""
+        """The region for boxes, in another type and on the CPU. The baselines stay as they are."""
         names = [
             name
             for name in ("x", "scale", "low", "high", "delta")
@@ -58,7 +58,7 @@ class Region:
         ids = None if self.groups.ids is None else self.groups.ids.cpu()
         moved = {name: getattr(self, name).cpu().to(dtype) for name in names}
         moved["whole"] = None if self.whole is None else self.whole.cpu()
-        return replace(self, groups=replace(self.groups, ids=ids), baselines=None, **moved)
+        return replace(self, groups=replace(self.groups, ids=ids), **moved)
 
     @property
     def is_table(self) -> bool:
