@@ -52,10 +52,9 @@ class Peeler:
         The ``n_near`` points of lowest margin must go too, whether they broke or not.
         """
         widths, sides = sample.widths.clone(), sample.widths.nonzero()[:, 0]
-        cuts, covers = (each[sides] for each in self._cuts(widths))
-        # For each side and point, the first cut that would keep it.
+        cuts, covers = (each[sides] for each in self.cuts(widths))
         needs = needed(self._region, sample.points)[:, 0].T[sides].contiguous()
-        places = torch.searchsorted(cuts[:, :-1] * LOOSE, needs)
+        places = first_holding(cuts, needs)
         risks = _risks(sample).to(widths)
         weights = torch.stack([risks, torch.ones_like(risks)])
         kept, left = _kept(places, weights), torch.ones_like(sample.broken)
@@ -75,11 +74,7 @@ class Peeler:
             kept, left[gone] = kept - _kept(places[:, gone], weights[:, gone]), False
         return widths
 
-    def cover(self, widths: Tensor) -> int:
-        """The reference's values within each side, summed; zero where there is no reference."""
-        return 0 if self._typical is None else int(self._held(widths[:, None].contiguous()).sum())
-
-    def _cuts(self, widths: Tensor) -> tuple[Tensor, Tensor]:
+    def cuts(self, widths: Tensor) -> tuple[Tensor, Tensor]:
         """[2 groups, cuts + 1]: widths up to ``widths``, and the real values that they hold."""
         cuts = widths[:, None] * torch.linspace(0, 1, _CUTS + 1).to(widths) ** 1.5
         if self._typical is not None:
@@ -95,13 +90,18 @@ class Peeler:
 
     def _held(self, widths: Tensor) -> Tensor:
         assert self._typical is not None
-        return torch.searchsorted(self._typical, widths * LOOSE)
+        return torch.searchsorted(self._typical, widths * LOOSE, right=True)
 
     def _cost(self, covers: Tensor, lost: Tensor) -> Tensor:
         """[sides, cuts]: the volume that each cut gives up or, of a frame, the real values."""
         if self._typical is None:
             return _CUT_COST - (1 - lost).log()
         return _CUT_COST + covers[:, -1:] - covers[:, :-1] - _VOLUME_COST * (1 - lost).log()
+
+
+def first_holding(cuts: Tensor, needs: Tensor) -> Tensor:
+    """[sides, points]: the first of each side's ``cuts`` that would keep each point."""
+    return torch.searchsorted(cuts[:, :-1] * LOOSE, needs.contiguous())
 
 
 def _nearer(widths: Tensor, sides: Tensor, needs: Tensor, covers: Tensor) -> Tensor:

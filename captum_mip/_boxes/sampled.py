@@ -15,7 +15,8 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from captum_mip._boxes.alone import is_broken
-from captum_mip._boxes.peeling import LOOSE, Peeler, Sample
+from captum_mip._boxes.branching import Brancher
+from captum_mip._boxes.peeling import LOOSE, Peeler, Sample, first_holding
 from captum_mip._region.points import drawn, moved, needed
 from captum_mip._rows.probe import Probe
 
@@ -29,9 +30,11 @@ _SIDES_PER_NEAR, _MOST_NEAR = 14, 4
 # A box with at most so many cut sides has each tried again, at so many points: later cuts may
 # have made an early one needless. Among more sides that gains too little for its cost.
 _FEW_SIDES, _POINTS_PER_SIDE = 14, 80
-# Peeling is greedy, and its first cuts decide much. A frame's row with at most so many sides is
-# peeled several times, at a share of the risk each. The box that holds most of the reference wins.
-_NARROW, _TRIES = 24, 2
+# Peeling is greedy, and its first cuts decide much. So a frame's row with at most so many sides
+# starts from the best box that its samples allow, which may take so many of them.
+_NARROW, _SEARCHES = 24, 30
+# In that search, what a whole side counts beside the reference's values.
+_SIDE_WORTH = 0.01
 # After so many rounds the whole box shrinks as well, by more each time.
 _PATIENCE = 14
 _VALUES_AT_ONCE = 2**22
@@ -49,26 +52,19 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
     # Peeling reads single numbers all the time, so it stays on the CPU.
     region = probe.region.to(uncut.dtype)
     near = replace(probe, region=region, margins=probe.margins.cpu())
-    is_narrow = int(region.caps.any(dim=0).sum()) <= _NARROW and probe.model.splittable
-    tries = _TRIES if is_narrow and region.choices is not None else 1
-    owners = torch.arange(len(uncut)).repeat_interleave(tries)
-    samplers = [
-        Sampler(near.take(slice(i, i + 1)), seed * tries + turn, _RISK / tries)
-        for i in range(len(uncut))
-        for turn in range(tries)
-    ]
-    runs = list(map(Sampler.run, samplers, uncut.cpu()[owners], strict=True))
+    samplers = [Sampler(near.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
+    runs = list(map(Sampler.run, samplers, uncut.cpu(), strict=True))
     waiting = ((index, next(run)) for index, run in enumerate(runs))
     most = max(1, _VALUES_AT_ONCE // (4 * _POINTS * probe.region.x.shape[1]))
     asked = dict(itertools.islice(waiting, most))
     while asked:
         some = sorted(asked)
-        margins = _margins(probe, owners[some], [asked.pop(index) for index in some])
+        margins = _margins(probe, torch.tensor(some), [asked.pop(index) for index in some])
         for index, own in zip(some, margins, strict=True):
             with suppress(StopIteration):
                 asked[index] = runs[index].send(own)
         asked.update(itertools.islice(waiting, most - len(asked)))
-    return [max(own, key=Sampler.cover) for own in itertools.batched(samplers, tries, strict=True)]
+    return samplers
 
 
 @torch.no_grad()
@@ -98,34 +94,75 @@ class Sampler:
 
     widths: Tensor
 
-    def __init__(self, probe: Probe, seed: int, risk: float) -> None:
-        self._probe, self._region, self._risk = probe, probe.region, risk
+    def __init__(self, probe: Probe, seed: int) -> None:
+        self._probe, self._region, self._risk = probe, probe.region, _RISK
         self._generator = torch.Generator().manual_seed(seed % 2**63)
         self._peel = Peeler(probe.region)
         self.counterexample, self.rival = probe.region.x * torch.nan, -1
 
-    def cover(self) -> int:
-        return self._peel.cover(self.widths)
-
     def run(self, uncut: Tensor) -> Asking[None]:
-        trials, may_regrow = 0, True
         sample = yield from self._draw(uncut, _POINTS)
+        is_narrow = self._region.choices is not None and uncut.count_nonzero() <= _NARROW
+        if is_narrow:
+            sample = yield from self._searched(sample)
+        if is_narrow and not sample.broken.any():
+            self.widths = yield from self._widened(sample, uncut)
+        else:
+            self.widths = yield from self._peeled(sample, uncut)
+        if (needed(self._region, self.counterexample[None])[0] <= self.widths).all():
+            self.counterexample, self.rival = self._region.x * torch.nan, -1
+
+    def _searched(self, sample: Sample) -> Asking[Sample]:
+        """The trial that the best box passed, or a broken sample if the search gave up."""
+        uncut, sides = sample.widths, sample.widths.nonzero()[:, 0]
+        cuts, covers = (each[sides] for each in self._peel.cuts(uncut))
+        branch = Brancher((covers + _SIDE_WORTH * cuts / uncut[sides, None]).numpy())
         for turn in itertools.count():
-            self.widths = widths = self._peeled(sample, turn)
+            if not sample.broken.any():
+                sample = yield from self._trial(sample.widths)
+            if not sample.broken.any() or turn == _SEARCHES:
+                break
+            needs = needed(self._region, sample.points[sample.broken])[:, 0].T[sides]
+            if (levels := branch(first_holding(cuts, needs).T.numpy())) is None:
+                break
+            best = cuts[range(len(cuts)), levels.tolist()]
+            sample = yield from self._draw(uncut.index_copy(0, sides, best), _POINTS)
+        return sample
+
+    def _widened(self, passed: Sample, uncut: Tensor) -> Asking[Tensor]:
+        """A box that has passed, with its sides moved on between the search's coarse levels."""
+        widths = yield from self._regrown(passed, passed.widths, uncut)
+        while not torch.equal(widths, passed.widths):
+            sample = yield from self._trial(widths)
+            if not sample.broken.any():
+                break
+            needs = needed(self._region, sample.points[sample.broken])[:, 0]
+            is_beyond = needs > passed.widths * LOOSE
+            if not is_beyond.any():
+                return passed.widths
+            widths = widths.where(~is_beyond.any(dim=0), passed.widths)
+        return widths
+
+    def _peeled(self, sample: Sample, uncut: Tensor) -> Asking[Tensor]:
+        may_regrow = True
+        for turn in itertools.count():
+            widths = self._cut(sample, turn)
             if not widths.any():
                 break
             is_near = int(sample.broken.sum()) <= 1
             if is_near and may_regrow:
                 wider, may_regrow = (yield from self._regrown(sample, widths, uncut)), False
                 widths, is_near = wider, torch.equal(wider, widths)
-            # Each trial gets half of the risk that is left, so that trying again cannot add to it.
-            trials += is_near
-            proof = math.ceil(math.log(self._risk / 2**trials) / math.log1p(-_SHARE))
-            sample = yield from self._draw(widths, proof if is_near else _POINTS)
+            sample = yield from self._trial(widths) if is_near else self._draw(widths, _POINTS)
             if is_near and not sample.broken.any():
                 break
-        if (needed(self._region, self.counterexample[None])[0] <= self.widths).all():
-            self.counterexample, self.rival = self._region.x * torch.nan, -1
+        return widths
+
+    def _trial(self, widths: Tensor) -> Asking[Sample]:
+        """Enough points for the promise, if none of them breaks."""
+        # Each trial gets half of the risk that is left, so that trying again cannot add to it.
+        self._risk /= 2
+        return self._draw(widths, math.ceil(math.log(self._risk) / math.log1p(-_SHARE)))
 
     def _draw(self, widths: Tensor, count: int) -> Asking[Sample]:
         """Fresh points, evenly in each feature. Large ones end with the first run that breaks."""
@@ -148,7 +185,7 @@ class Sampler:
             self.counterexample, self.rival = points[worst], int(rivals[worst])
         return Sample(widths, points, lowest, broken)
 
-    def _peeled(self, sample: Sample, turn: int) -> Tensor:
+    def _cut(self, sample: Sample, turn: int) -> Tensor:
         if not sample.broken.any():
             return sample.widths
         n_near = min(int(sample.widths.count_nonzero()) // _SIDES_PER_NEAR, _MOST_NEAR)

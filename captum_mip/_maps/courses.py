@@ -25,7 +25,7 @@ def pace(region: Region, gradients: bool) -> tuple[int, int]:
     use of a pass, which counts on a table, and on a sentence, whose weights outsize its values.
     """
     if not gradients:
-        return 8, 4
+        return 8, 2
     if region.is_table:
         return 16, 8
     is_image = any(len(shape) > 2 for shape in region.shapes)

@@ -227,3 +227,30 @@ def test_a_box_gives_up_the_side_that_holds_few_of_the_references_values():
     )
     upper = table.explain(pd.Series({"rare": 0.0, "even": 0.0}))[0].to_frame().upper
     assert upper["even"] == 1 and upper["rare"] <= 0.3
+
+
+@pytest.mark.parametrize("spare", [0, 30])
+def test_a_box_gives_up_a_rare_category_rather_than_many_numbers(spare):
+    """Spare columns make the table too wide for branch and bound."""
+    people = PEOPLE.assign(**{f"spare {n}": PEOPLE.fare for n in range(spare)})
+    row = ROW.assign(**{f"spare {n}": 20.0 for n in range(spare)})
+
+    def model(rows):
+        return 0.5 - ((rows.port == "Q") & (rows.fare > 50)).to_numpy(float)
+
+    frame = TableExplainer(model, people, threshold=0).explain(row)[0].to_frame()
+    assert frame.allowed["port"] == ["S", "C"] and frame.upper["fare"] == PEOPLE.fare.max()
+
+
+def test_a_search_that_gives_up_still_ends_in_a_box_that_holds(monkeypatch):
+    monkeypatch.setattr("captum_mip._boxes.branching._MOST_SPLITS", 1)
+    table = TableExplainer(
+        lambda rows: (3 - rows.kin / 2 - rows.fare / 40).to_numpy(), PEOPLE, threshold=0
+    )
+    upper = table.explain(ROW)[0].to_frame().upper
+    assert -0.01 < 3 - upper["kin"] / 2 - upper["fare"] / 40 < 0.5
+
+
+def test_a_row_that_cannot_move_is_its_own_box():
+    frame = TableExplainer(rule, ROW).explain(ROW)[0].to_frame()
+    assert frame.allowed["port"] == ["S"] and frame.lower["kin"] == frame.upper["kin"] == 1
