@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from unittest import mock
 
 import torch
 from captum import attr
@@ -17,6 +18,19 @@ Method = Callable[[nn.Module, Tensor, int], Tensor]
 def ours(model: nn.Module, x: Tensor, target: int, **options: object) -> Tensor:
     options = {"feature_mask": patch_mask(x), **options}
     return MaximalInvariantPerturbation(model).attribute(x, target, **options)
+
+
+def without(name: str, stand_in: object) -> Method:
+    """Our map with one part of ``captum_mip._maps`` replaced."""
+    return mock.patch(f"captum_mip._maps.{name}", stand_in)(ours)
+
+
+def _alike(prices: Tensor, shares: Tensor) -> Tensor:
+    return torch.full_like(prices, 0.35)
+
+
+def _undivided(margins: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.zeros_like(margins)[None], margins.amin(dim=1)[None]
 
 
 def paper(model: nn.Module, x: Tensor, target: int) -> Tensor:
@@ -66,6 +80,11 @@ def over_patches(method: Method) -> Method:
 METHODS: dict[str, Method] = {
     "ours": ours,
     **{f"ours-{n}": partial(ours, n_samples=n) for n in (4, 64)},
+    "ours-no-box": without("path.freedom", _alike),
+    "ours-fixed-share": without("path._TRAVEL", 0.0),
+    "ours-one-fill": without("fills.N_FILLS", 1),
+    "ours-one-half": without("path._halves", _undivided),
+    "ours-no-noise": partial(ours, noise_std=0.0),
     "ours-seed-1": partial(ours, seed=1),
     "ours-pixels": partial(ours, feature_mask=None),
     "ours-paper": paper,
