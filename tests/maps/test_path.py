@@ -143,7 +143,7 @@ def test_the_path_on_an_image_runs_in_the_solver_with_its_rows_apart(cnn, monkey
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.75])
 def test_the_closed_form_for_one_row_is_the_solvers_box(share):
     row = seeded(1, 41).double().exp()
-    free = freedom(row, torch.full((1, 1), share).double())
+    free = freedom(row, torch.full((1, 1), share).double(), 0.1)
     limit = row[free > 0.501].sum()[None]
     problem = lp.Problem(row.numpy(), limit.numpy(), 1.0, math.inf)
     np.testing.assert_allclose(
