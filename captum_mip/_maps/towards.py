@@ -20,12 +20,12 @@ _KNEE = 0.05
 _NOISE = 0.08
 # How far a free patch goes. At the fill itself it is flat, and its gradient says nothing of
 # what it held.
-_FREE_MOVE = 0.87
+_FREE_MOVE = 0.9
 # A gradient also prices the moves to the fills that its point did not head for: the mean, and
 # the blur.
 _OTHER_FILLS = 0.25, 0.55
-# How much less the size of the gradient counts after a whole move.
-_MOVED_SIZE = 0.45
+# What the size of the gradient counts beside the signed part, and how much less after a whole move.
+_SIZE_WEIGHT, _MOVED_SIZE = 0.7, 0.45
 # How far every patch moves in the first step.
 _FIRST_MOVE = 0.35
 # On a table or text, this much of each move sweeps from the input to the baseline, whether the
@@ -141,7 +141,7 @@ class Towards(Course):
             for part in (signed, *smoothing.smoothed(region, signed, unsigned))
         )
         support = plain.lerp(smooth, self._rough)
-        return support + self._rough * size, support
+        return support + _SIZE_WEIGHT * self._rough * size, support
 
     def _bias(self, numbers: range) -> Tensor | float:
         """What a row adds to its point's move, to stand for more ends than that one."""

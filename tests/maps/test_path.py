@@ -185,3 +185,17 @@ def test_pixels_that_a_model_does_not_use_score_zero_without_a_mask():
     x = seeded(1, 3, 56, 56)
     scores = attribute(lambda z: (5 * z[:, :2, 9:30, 9:30]).sin().mean(dim=(2, 3)), x)
     assert scores[:, :2, 9:30, 9:30].min() > 0 and scores.count_nonzero() == 2 * 21**2
+
+
+def test_noise_follows_a_patchs_move_which_stops_short_of_the_fill():
+    x, slopes = torch.zeros(1, 1, 56, 56), torch.arange(56)
+    x[..., ::2, :] = 0.01
+    model = Recorder(
+        lambda z: torch.tensor([1, 0]) * (1e9 - z @ slopes.float()).sum((1, 2))[:, None]
+    )
+    attribute(model, x, 0, patch_mask(x), 4, baselines=50.0, noise_std=1.0)
+    moves = (model.batches[-1][-1] - x)[0, 0]
+    held, free = moves[:, -4:], moves[:, :4]
+    assert held.mean() < 5 and 30 < free.mean() < 45
+    for patches in (held, free):
+        assert patches.std() == pytest.approx(patches.mean() / 50, rel=0.2)
