@@ -198,4 +198,4 @@ def test_noise_follows_a_patchs_move_which_stops_short_of_the_fill():
     held, free = moves[:, -4:], moves[:, :4]
     assert held.mean() < 5 and 30 < free.mean() < 45
     for patches in (held, free):
-        assert patches.std() == pytest.approx(patches.mean() / 50, rel=0.2)
+        assert float(patches.std() / patches.mean()) == pytest.approx(1 / 50, rel=0.2)
