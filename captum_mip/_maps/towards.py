@@ -25,7 +25,7 @@ _FREE_MOVE = 0.9
 # the blur.
 _OTHER_FILLS = 0.25, 0.55
 # What the size of the gradient counts beside the signed part, and how much less after a whole move.
-_SIZE_WEIGHT, _MOVED_SIZE = 0.7, 0.45
+_SIZE_WEIGHT, _MOVED_SIZE = 0.45, 0.25
 # How far every patch moves in the first step.
 _FIRST_MOVE = 0.35
 # On a table or text, this much of each move sweeps from the input to the baseline, whether the
