@@ -25,8 +25,8 @@ def without(name: str, stand_in: object) -> Method:
     return mock.patch(f"captum_mip._maps.{name}", stand_in)(ours)
 
 
-def _alike(prices: Tensor, *_: object) -> Tensor:
-    return torch.full_like(prices, 0.4)
+def _alike(prices: Tensor, shares: Tensor) -> Tensor:
+    return torch.full_like(prices, 0.35)
 
 
 def _undivided(margins: Tensor) -> tuple[Tensor, Tensor]:

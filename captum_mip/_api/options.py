@@ -42,8 +42,7 @@ class Options(TypedDict, total=False):
         penalty: λ, the price of the slack. A number gives exactly the paper's score, and
             ``math.inf`` the hard LP. The default, ``None``, gives the path's map.
         noise_std: The standard deviation of the noise on the linearised box's copies, and on
-            what the path moves wholly in an image or a signal. The default follows the
-            example's range.
+            the path's points in an image or a signal. The default follows the example's range.
         smoothing: For the linearised box: ``"mean"`` (default) averages each gradient over the
             input and its copies. ``"each"`` gives every copy its own rows, as the paper does.
         seed: Seeds the noise, which is the same for every example. Default: 0.

@@ -38,9 +38,6 @@ class Course(ABC):
     kinds = 1
     # How much of its difference from the mean of the rows a row keeps.
     distinct: Tensor | float = 1.0
-    # Groups within this share of the box's edge, by rank, are partly free. A sharp edge would
-    # make the map jump with the input.
-    softness = 0.1
     is_rough = False
     # Its signed scores are slopes, and not support against a baseline.
     gives_slopes = False

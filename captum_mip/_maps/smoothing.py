@@ -16,12 +16,12 @@ from captum_mip._region import Groups, Region
 from captum_mip._region.patches import COLOURS, PATCHES_PER_SIDE, patch_ids, side_dims
 
 # The blur of the signed and of the unsigned part, in patches.
-_SIGNED_BLUR = 0.85
-_UNSIGNED_BLUR = 0.55
+_SIGNED_BLUR = 0.95
+_UNSIGNED_BLUR = 0.5
 # Two gradients this far apart, by their cosine, are rough; this near, they are taken as they are.
 _ROUGH, _EVEN = 0.3, 0.8
 # What stays of the unsmoothed row orders the groups within a patch.
-_MOST_SMOOTHING = 0.92
+_MOST_SMOOTHING = 0.97
 
 
 def roughness(one: Tensor, other: Tensor) -> Tensor:

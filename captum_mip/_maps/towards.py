@@ -15,17 +15,8 @@ from captum_mip._region import Region
 
 # A cost below this share of the mean size is squeezed towards zero, and keeps its order.
 _KNEE = 0.05
-# The noise on a photo's points for a whole move, as a share of its range. It averages the finest
-# texture away. A patch that is held gets none.
-_NOISE = 0.08
-# How far a free patch goes. At the fill itself it is flat, and its gradient says nothing of
-# what it held.
-_FREE_MOVE = 0.9
-# A gradient also prices the moves to the fills that its point did not head for: the mean, and
-# the blur.
-_OTHER_FILLS = 0.25, 0.55
-# What the size of the gradient counts beside the signed part, and how much less after a whole move.
-_SIZE_WEIGHT, _MOVED_SIZE = 0.45, 0.25
+# The noise on a photo's points, as a share of its range. It averages the finest texture away.
+_NOISE = 0.05
 # How far every patch moves in the first step.
 _FIRST_MOVE = 0.35
 # On a table or text, this much of each move sweeps from the input to the baseline, whether the
@@ -33,8 +24,6 @@ _FIRST_MOVE = 0.35
 _SWEEP = 0.65
 # A difference spans the whole move anyway, so it can keep closer to the box.
 _SWAP_SWEEP = 0.3
-# The softness of the edge, where the order of the prices is uncertain.
-_ROUGH_SOFTNESS = 0.135
 # How far rough rows are drawn to their mean, as they differ mostly by noise.
 _SHRINK = 0.7
 # The size of a rough gradient lifts the background. This power darkens it, in the same order.
@@ -49,7 +38,6 @@ class Towards(Course):
         has_fills = region.baselines is None
         self.is_rough = gradients and (has_fills or any(len(shape) > 2 for shape in region.shapes))
         self.kinds = N_FILLS if has_fills else 1
-        self.softness = _ROUGH_SOFTNESS if self.is_rough else self.softness
         self._fills = Fills(region) if self.is_rough or has_fills else None
         self._touched = torch.zeros_like(region.x)
         self._detail: Tensor | None = None
@@ -57,8 +45,6 @@ class Towards(Course):
             self.region, self._detail = replace(region, groups=cells), torch.zeros_like(region.x)
         self._rough: Tensor | None = None
         self._noise: Tensor | None = None
-        # The share of the way that the last step's points went.
-        self._moved = region.x.new_zeros(1, 1, 1)
 
     def _ends(self, numbers: range) -> Tensor:
         baselines = self.region.baselines
@@ -79,13 +65,11 @@ class Towards(Course):
         if self.is_rough and self._settings.n_samples:
             share = torch.full_like(share, _FIRST_MOVE)
         if free is not None:
-            sweep = _SWEEP if self._gradients else _SWAP_SWEEP
-            share = region.groups.spread(
-                free * _FREE_MOVE if self.is_rough else free.lerp(share, sweep)
-            )
+            sweep = 0 if self.is_rough else _SWEEP if self._gradients else _SWAP_SWEEP
+            share = region.groups.spread(free.lerp(share, sweep))
         if not self._gradients:
             return ends.where(self._lots(numbers) < share, region.x), moves
-        points, self._moved = torch.addcmul(region.x, share, moves), share
+        points = torch.addcmul(region.x, share, moves)
         if self._fills is not None and self._settings.n_samples:
             self._add_noise(points, self._fills.spans)
         return region.clamp(points), moves
@@ -109,9 +93,9 @@ class Towards(Course):
             self._noise = torch.from_numpy(draw).to(points)
         size = _NOISE * spans if std is None else std * (spans > 0)
         size = size if scale is None else size * (scale > 0)
-        for point, own in zip(points, (size * self._moved).expand_as(points), strict=True):
+        for point in points:
             start = int(self._rng.integers(count))
-            point.addcmul_(self._noise[start : start + count], own)
+            point.addcmul_(self._noise[start : start + count], size)
 
     def rows(self, gradients: Tensor, moves: Tensor, numbers: range) -> tuple[Tensor, Tensor]:
         region = self.region
@@ -130,7 +114,6 @@ class Towards(Course):
             else self._fills.spans * (moves != 0).any(0)
         )
         unsigned = gradients.abs() * spans.where(self._fills.spans > 0, moves.abs())
-        unsigned *= 1 - _MOVED_SIZE * self._moved
         if region.scale is not None:
             unsigned = unsigned * (region.scale > 0)
         self._touched += unsigned.sum(dim=0)
@@ -141,28 +124,18 @@ class Towards(Course):
             for part in (signed, *smoothing.smoothed(region, signed, unsigned))
         )
         support = plain.lerp(smooth, self._rough)
-        return support + _SIZE_WEIGHT * self._rough * size, support
+        return support + self._rough * size, support
 
     def _bias(self, numbers: range) -> Tensor | float:
-        """What a row adds to its point's move, to stand for more ends than that one."""
+        """What the few references that the points head for miss of the mean of them all."""
         baselines = self.region.baselines
-        if not self._gradients or (baselines is not None and baselines.shape[1] == 1):
+        if baselines is None or baselines.shape[1] == 1 or not self._gradients:
             return 0.0
-        if baselines is None:
-            return self._other_fills
         return self._missed[[number % 2 for number in numbers]]
 
     @cached_property
-    def _other_fills(self) -> Tensor:
-        """[examples, features]."""
-        moves = self._allowed(self._ends(range(len(_OTHER_FILLS)))) - self.region.x
-        return torch.tensordot(moves.new_tensor(_OTHER_FILLS), moves, dims=1)
-
-    @cached_property
     def _missed(self) -> Tensor:
-        """[halves, examples, features]: what the even and the odd points' references miss of the
-        mean of them all.
-        """
+        """[halves, examples, features], for the even and for the odd points."""
         assert self.region.baselines is not None
         every = self._allowed(self.region.baselines.transpose(0, 1))
         count = max(self._settings.n_samples or 0, 1)

@@ -143,7 +143,7 @@ def test_the_path_on_an_image_runs_in_the_solver_with_its_rows_apart(cnn, monkey
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.75])
 def test_the_closed_form_for_one_row_is_the_solvers_box(share):
     row = seeded(1, 41).double().exp()
-    free = freedom(row, torch.full((1, 1), share).double(), 0.1)
+    free = freedom(row, torch.full((1, 1), share).double())
     limit = row[free > 0.501].sum()[None]
     problem = lp.Problem(row.numpy(), limit.numpy(), 1.0, math.inf)
     np.testing.assert_allclose(
@@ -185,17 +185,3 @@ def test_pixels_that_a_model_does_not_use_score_zero_without_a_mask():
     x = seeded(1, 3, 56, 56)
     scores = attribute(lambda z: (5 * z[:, :2, 9:30, 9:30]).sin().mean(dim=(2, 3)), x)
     assert scores[:, :2, 9:30, 9:30].min() > 0 and scores.count_nonzero() == 2 * 21**2
-
-
-def test_noise_follows_a_patchs_move_which_stops_short_of_the_fill():
-    x, slopes = torch.zeros(1, 1, 56, 56), torch.arange(56)
-    x[..., ::2, :] = 0.01
-    model = Recorder(
-        lambda z: torch.tensor([1, 0]) * (1e9 - z @ slopes.float()).sum((1, 2))[:, None]
-    )
-    attribute(model, x, 0, patch_mask(x), 4, baselines=50.0, noise_std=1.0)
-    moves = (model.batches[-1][-1] - x)[0, 0]
-    held, free = moves[:, -4:], moves[:, :4]
-    assert held.mean() < 5 and 30 < free.mean() < 45
-    for patches in (held, free):
-        assert float(patches.std() / patches.mean()) == pytest.approx(1 / 50, rel=0.2)
