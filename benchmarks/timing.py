@@ -24,7 +24,11 @@ _MOST_REPEATS = 15
 def compare(
     model: nn.Module, calls: dict[str, Call], seconds: float
 ) -> dict[str, dict[str, float]]:
-    """Calls take turns for about ``seconds`` each. The median leaves out the first of several."""
+    """Calls take turns for about ``seconds`` each, after a first run that gives their memory.
+
+    That run starts from an emptied heap, and refilling it would weigh on short calls alone.
+    """
+    peaks = {name: _peak_megabytes(call) for name, call in calls.items()}
     runs: dict[str, list[dict[str, float]]] = {name: [] for name in calls}
     start = time.perf_counter()
     for _ in range(_MOST_REPEATS):
@@ -33,9 +37,17 @@ def compare(
         if time.perf_counter() - start > seconds * len(calls):
             break
     return {
-        name: {key: statistics.median(run[key] for run in own[1:] or own) for key in own[0]}
+        name: {key: statistics.median(run[key] for run in own) for key in own[0]}
+        | {"megabytes": peaks[name]}
         for name, own in runs.items()
     }
+
+
+def _peak_megabytes(call: Call) -> float:
+    before = resident_megabytes()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    call()
+    return _status("VmHWM") - before
 
 
 def _measure(model: nn.Module, call: Call) -> dict[str, float]:
@@ -51,8 +63,7 @@ def _measure(model: nn.Module, call: Call) -> dict[str, float]:
 
         return wrapper
 
-    before = resident_megabytes()
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    gc.collect()
     with (
         PassCounter(model) as passes,
         mock.patch.object(model, "forward", timed(model.forward)),
@@ -66,7 +77,6 @@ def _measure(model: nn.Module, call: Call) -> dict[str, float]:
         "forward": passes.forward,
         "backward": passes.backward,
         "outside": 1 - inside[0] / seconds,
-        "megabytes": _status("VmHWM") - before,
     }
 
 
