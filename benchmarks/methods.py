@@ -25,7 +25,7 @@ def without(name: str, stand_in: object) -> Method:
     return mock.patch(f"captum_mip._maps.{name}", stand_in)(ours)
 
 
-def _alike(prices: Tensor, shares: Tensor) -> Tensor:
+def _alike(prices: Tensor, shares: Tensor, softness: float) -> Tensor:
     return torch.full_like(prices, 0.35)
 
 

@@ -91,8 +91,9 @@ class MaximalInvariantPerturbation(Explainer, Attribution):
                 predicted class. With ``threshold`` or ``tolerance`` it picks a column.
             feature_mask: Group ids that broadcast to the inputs. The members of a group
                 share their widths and their score. For images, use ``patch_mask(inputs)``.
-            n_samples: The number of points on the path, 16 by default and 8 on text. Each costs a
-                gradient. For the linearised box, the number of noisy copies, 9 by default.
+            n_samples: The number of points on the path, by default 14 on an image, 16 on a table
+                and 8 on text. Each costs a gradient. For the linearised box, the number of noisy
+                copies, 9 by default.
         """
         return cast(Inputs, self._run(inputs, options, target, feature_mask, n_samples, "map"))
 

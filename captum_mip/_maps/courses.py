@@ -29,7 +29,7 @@ def pace(region: Region, gradients: bool) -> tuple[int, int]:
     if region.is_table:
         return 16, 8
     is_image = any(len(shape) > 2 for shape in region.shapes)
-    return (16, 2) if is_image or region.baselines is None else (8, 4)
+    return (14, 2) if is_image or region.baselines is None else (8, 4)
 
 
 class Course(ABC):
@@ -38,6 +38,9 @@ class Course(ABC):
     kinds = 1
     # How much of its difference from the mean of the rows a row keeps.
     distinct: Tensor | float = 1.0
+    # Groups within this share of the box's edge, by rank, are partly free. A sharp edge would
+    # make the map jump with the input.
+    softness = 0.1
     is_rough = False
     # Its signed scores are slopes, and not support against a baseline.
     gives_slopes = False

@@ -100,7 +100,7 @@ class Path:
             means = mean.lerp(means, self._course.distinct)
         costs, kinds = self._course.costs(means), len(means)
         if self._backend is not None:
-            free = freedom((costs * self._duals[:kinds, :, None]).sum(dim=0), rows.share)
+            free = self._free((costs * self._duals[:kinds, :, None]).sum(dim=0), rows)
             limits = (costs * free).sum(dim=2) * (1 + _PULL * rows.leads[:kinds])
             self._duals[:kinds] += (
                 binding(costs, limits, self._backend) * self._per_step / self._n_points
@@ -108,13 +108,16 @@ class Path:
         weights = self._duals[:kinds, :, None]
         return (costs * weights).sum(dim=0), weights
 
+    def _free(self, prices: Tensor, rows: _Rows) -> Tensor:
+        return freedom(prices, rows.share, self._course.softness)
+
     def _next(self, rows: _Rows, answer: tuple[Tensor, Tensor]) -> _Rows | None:
         return None if rows.count == self._n_points else self._step(rows, answer[0])
 
     def _step(self, rows: _Rows | None, prices: Tensor | None) -> _Rows:
         start = 0 if rows is None else rows.count
         numbers = range(start, min(start + self._per_step, self._n_points))
-        free = None if rows is None or prices is None else freedom(prices, rows.share)
+        free = None if rows is None or prices is None else self._free(prices, rows)
         points, moves = self._course.points(numbers, free)
         gradients, leads, signs = self._measure(points, moves, numbers, rows is None)
         new, signed = self._course.rows(gradients, moves, numbers)

@@ -10,12 +10,9 @@ from captum_mip import _lp as lp
 
 # A step's LP sees at most this many columns, evenly spaced by price: it needs only the duals.
 _MOST_COLUMNS = 600
-# Groups within this share of the edge, by rank, are partly free. A sharp edge would make the
-# map jump with the input.
-_SOFTNESS = 0.1
 
 
-def freedom(prices: Tensor, shares: Tensor) -> Tensor:
+def freedom(prices: Tensor, shares: Tensor, softness: float) -> Tensor:
     """[examples, columns]: near 1 for the cheapest ``shares`` [examples, 1] of the columns.
 
     With a single row, whose coefficients are the ``prices``, this is the LP's solution with a
@@ -24,7 +21,7 @@ def freedom(prices: Tensor, shares: Tensor) -> Tensor:
     """
     ordered, last = prices.sort(dim=1).values, prices.shape[1] - 1
     idle = (prices == 0).sum(dim=1, keepdim=True)
-    around = shares + shares.new_tensor([-_SOFTNESS, 0, _SOFTNESS])
+    around = shares + shares.new_tensor([-softness, 0, softness])
     places = (idle + around.clamp(0, 1) * (last - idle)).clamp_max(last)
     below, above = (ordered.gather(1, each.long()) for each in (places, places.ceil()))
     low, level, high = below.lerp(above, places.frac()).split(1, dim=1)

@@ -1,11 +1,11 @@
 """Rows for models whose gradient is rough, as that of a deep network on a photo is.
 
 A patch's signed cost is then mostly noise, and is taken together with its neighbours'.
-The size of the gradient, which is steady, is added as a second part.
+The size of the gradient, which is steady, is added as a second part. It is large on any object,
+so it counts as far as its neighbourhood supports the class.
 """
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -17,11 +17,13 @@ from captum_mip._region.patches import COLOURS, PATCHES_PER_SIDE, patch_ids, sid
 
 # The blur of the signed and of the unsigned part, in patches.
 _SIGNED_BLUR = 0.95
-_UNSIGNED_BLUR = 0.5
+_UNSIGNED_BLUR = 0.55
+# The reach, in patches, of the neighbourhood whose support lets a size count.
+_NEIGHBOURHOOD = 3.0
 # Two gradients this far apart, by their cosine, are rough; this near, they are taken as they are.
 _ROUGH, _EVEN = 0.3, 0.8
 # What stays of the unsmoothed row orders the groups within a patch.
-_MOST_SMOOTHING = 0.97
+_MOST_SMOOTHING = 0.95
 
 
 def roughness(one: Tensor, other: Tensor) -> Tensor:
@@ -36,22 +38,31 @@ def unit(values: Tensor) -> Tensor:
     return values / size.where(size > 0, 1)
 
 
-def smoothed(region: Region, signed: Tensor, unsigned: Tensor) -> Iterator[Tensor]:
+def smoothed(region: Region, signed: Tensor, unsigned: Tensor) -> list[Tensor]:
     """Both parts, of shape [points, examples, features], smoothed within each image."""
-    for values, width in ((signed, _SIGNED_BLUR), (unsigned, _UNSIGNED_BLUR)):
-        parts = zip(region.parts(values), region.shapes, strict=True)
-        yield region.joined([_smoothed(part, width, len(shape)) for part, shape in parts])
+    pairs = map(_smoothed, region.parts(signed), region.parts(unsigned), strict=True)
+    return [region.joined(parts) for parts in zip(*pairs, strict=True)]
 
 
-def _smoothed(values: Tensor, width: float, n_dims: int) -> Tensor:
-    if n_dims < 3:
-        return values
-    dims, kind = side_dims(values.shape[-n_dims:]), (values.dtype, values.device)
-    sums = [pooling(values.shape[d], min(values.shape[d], PATCHES_PER_SIDE), *kind) for d in dims]
-    blurs = [gaussian(len(each), len(each), width, *kind) for each in sums]
+def _smoothed(signed: Tensor, unsigned: Tensor) -> tuple[Tensor, Tensor]:
+    shape, kind = signed.shape[2:], (signed.dtype, signed.device)
+    if len(shape) < 3:
+        return signed, unsigned
+    dims = side_dims(shape)
+    sums = [pooling(shape[dim], min(shape[dim], PATCHES_PER_SIDE), *kind) for dim in dims]
+
+    def blur(values: Tensor, width: float) -> Tensor:
+        return along(values, dims, [gaussian(len(each), len(each), width, *kind) for each in sums])
+
     means = [each / each.sum(dim=1, keepdim=True) for each in sums]
-    coarse = along(values, dims, [blur @ mean for blur, mean in zip(blurs, means, strict=True)])
-    return along(coarse, dims, [each.T for each in sums])
+    signed, unsigned = (along(part, dims, means) for part in (signed, unsigned))
+    around = blur(signed.sum(dim=2 if -1 in dims else -1, keepdim=True), _NEIGHBOURHOOD)
+    gate = 2 * unit(around.flatten(2)).sigmoid().view(around.shape)
+    back = [each.T for each in sums]
+    return (
+        along(blur(signed, _SIGNED_BLUR), dims, back),
+        along(blur(unsigned, _UNSIGNED_BLUR) * gate, dims, back),
+    )
 
 
 def cells(region: Region) -> Groups:

@@ -16,7 +16,16 @@ from captum_mip._region import Region
 # A cost below this share of the mean size is squeezed towards zero, and keeps its order.
 _KNEE = 0.05
 # The noise on a photo's points, as a share of its range. It averages the finest texture away.
-_NOISE = 0.05
+# More tells two objects apart better, and ranks the patches of one worse.
+_NOISE = 0.03
+# How far a free patch goes. At the fill itself it is flat, and its gradient says nothing of
+# what it held.
+_FREE_MOVE = 0.9
+# A gradient also prices the moves to the fills that its point did not head for: the mean, and
+# the blur.
+_OTHER_FILLS = 0.25, 0.55
+# What the size of a rough gradient counts beside the signed part.
+_SIZE_WEIGHT = 0.8
 # How far every patch moves in the first step.
 _FIRST_MOVE = 0.35
 # On a table or text, this much of each move sweeps from the input to the baseline, whether the
@@ -24,6 +33,8 @@ _FIRST_MOVE = 0.35
 _SWEEP = 0.65
 # A difference spans the whole move anyway, so it can keep closer to the box.
 _SWAP_SWEEP = 0.3
+# The softness of the edge, where the order of the prices is uncertain.
+_ROUGH_SOFTNESS = 0.135
 # How far rough rows are drawn to their mean, as they differ mostly by noise.
 _SHRINK = 0.7
 # The size of a rough gradient lifts the background. This power darkens it, in the same order.
@@ -38,6 +49,7 @@ class Towards(Course):
         has_fills = region.baselines is None
         self.is_rough = gradients and (has_fills or any(len(shape) > 2 for shape in region.shapes))
         self.kinds = N_FILLS if has_fills else 1
+        self.softness = _ROUGH_SOFTNESS if self.is_rough else self.softness
         self._fills = Fills(region) if self.is_rough or has_fills else None
         self._touched = torch.zeros_like(region.x)
         self._detail: Tensor | None = None
@@ -65,8 +77,10 @@ class Towards(Course):
         if self.is_rough and self._settings.n_samples:
             share = torch.full_like(share, _FIRST_MOVE)
         if free is not None:
-            sweep = 0 if self.is_rough else _SWEEP if self._gradients else _SWAP_SWEEP
-            share = region.groups.spread(free.lerp(share, sweep))
+            sweep = _SWEEP if self._gradients else _SWAP_SWEEP
+            share = region.groups.spread(
+                free * _FREE_MOVE if self.is_rough else free.lerp(share, sweep)
+            )
         if not self._gradients:
             return ends.where(self._lots(numbers) < share, region.x), moves
         points = torch.addcmul(region.x, share, moves)
@@ -124,18 +138,28 @@ class Towards(Course):
             for part in (signed, *smoothing.smoothed(region, signed, unsigned))
         )
         support = plain.lerp(smooth, self._rough)
-        return support + self._rough * size, support
+        return support + _SIZE_WEIGHT * self._rough * size, support
 
     def _bias(self, numbers: range) -> Tensor | float:
-        """What the few references that the points head for miss of the mean of them all."""
+        """What a row adds to its point's move, to stand for more ends than that one."""
         baselines = self.region.baselines
-        if baselines is None or baselines.shape[1] == 1 or not self._gradients:
+        if not self._gradients or (baselines is not None and baselines.shape[1] == 1):
             return 0.0
+        if baselines is None:
+            return self._other_fills
         return self._missed[[number % 2 for number in numbers]]
 
     @cached_property
+    def _other_fills(self) -> Tensor:
+        """[examples, features]."""
+        moves = self._allowed(self._ends(range(len(_OTHER_FILLS)))) - self.region.x
+        return torch.tensordot(moves.new_tensor(_OTHER_FILLS), moves, dims=1)
+
+    @cached_property
     def _missed(self) -> Tensor:
-        """[halves, examples, features], for the even and for the odd points."""
+        """[halves, examples, features]: what the even and the odd points' references miss of the
+        mean of them all.
+        """
         assert self.region.baselines is not None
         every = self._allowed(self.region.baselines.transpose(0, 1))
         count = max(self._settings.n_samples or 0, 1)

@@ -13,6 +13,8 @@ from captum_mip import MaximalInvariantPerturbation as MIP
 from captum_mip import _lp as lp
 from captum_mip import patch_mask
 from captum_mip._maps.prices import freedom
+from captum_mip._maps.smoothing import smoothed
+from captum_mip._region import Groups, Region
 from captum_mip.metrics import masking_curve
 from tests.helpers import Recorder, assert_same_map, attribute, explain, seeded
 
@@ -130,7 +132,9 @@ def test_a_target_that_is_behind_ranks_what_supports_it():
 def test_n_samples_is_the_number_of_gradients(n_samples, n_classes, shape):
     recorder = Recorder(lambda z: z.flatten(1) @ seeded(6, n_classes))
     assert attribute(recorder, seeded(1, *shape, seed=1), n_samples=n_samples).max() == 1
-    assert recorder.gradients == {None: 16, 0: 1}.get(n_samples, n_samples)
+    assert recorder.gradients == {None: 16 if len(shape) == 1 else 14, 0: 1}.get(
+        n_samples, n_samples
+    )
 
 
 def test_the_path_on_an_image_runs_in_the_solver_with_its_rows_apart(cnn, monkeypatch):
@@ -143,7 +147,7 @@ def test_the_path_on_an_image_runs_in_the_solver_with_its_rows_apart(cnn, monkey
 @pytest.mark.parametrize("share", [0.25, 0.5, 0.75])
 def test_the_closed_form_for_one_row_is_the_solvers_box(share):
     row = seeded(1, 41).double().exp()
-    free = freedom(row, torch.full((1, 1), share).double())
+    free = freedom(row, torch.full((1, 1), share).double(), 0.1)
     limit = row[free > 0.501].sum()[None]
     problem = lp.Problem(row.numpy(), limit.numpy(), 1.0, math.inf)
     np.testing.assert_allclose(
@@ -185,3 +189,27 @@ def test_pixels_that_a_model_does_not_use_score_zero_without_a_mask():
     x = seeded(1, 3, 56, 56)
     scores = attribute(lambda z: (5 * z[:, :2, 9:30, 9:30]).sin().mean(dim=(2, 3)), x)
     assert scores[:, :2, 9:30, 9:30].min() > 0 and scores.count_nonzero() == 2 * 21**2
+
+
+def test_a_free_patch_stops_short_of_its_end():
+    x, slopes = torch.zeros(1, 1, 56, 56), torch.arange(56)
+    x[..., ::2, :] = 0.01
+    model = Recorder(
+        lambda z: torch.tensor([1, 0]) * (1e9 - z @ slopes.float()).sum((1, 2))[:, None]
+    )
+    attribute(model, x, 0, patch_mask(x), 4, baselines=50.0)
+    moves = (model.batches[-1][-1] - x)[0, 0]
+    assert moves[:, -4:].mean() < 5 and 30 < moves[:, :4].mean() < 45
+
+
+@pytest.mark.parametrize("channels", [0, -1])
+def test_a_gradients_size_counts_where_the_neighbourhood_supports_the_class(channels):
+    signed = torch.ones(3, 28, 56)
+    signed[..., 28:] = -1
+    signed[:, 12:16, 4:8] = -1  # One patch that is against the class, among others that are for it.
+    image = signed.movedim(0, channels)
+    x = image.reshape(1, -1)
+    region = Region(torch.arange(1), x, Groups(None, x.numel()), (image.shape,))
+    size = smoothed(region, x[None], torch.ones_like(x)[None])[1]
+    size = size.view(image.shape).movedim(channels, 0)
+    assert size[..., :16].min() > 2 * size[..., 40:].max() > 0
