@@ -13,7 +13,7 @@ from torch.nn.functional import cosine_similarity
 
 from captum_mip._maps.blur import along, gaussian, pooling
 from captum_mip._region import Groups, Region
-from captum_mip._region.patches import COLOURS, PATCHES_PER_SIDE, patch_ids, side_dims
+from captum_mip._region.patches import COLOURS, PATCHES_PER_SIDE, channel_dim, patch_ids, side_dims
 
 # The blur of the signed and of the unsigned part, in patches.
 _SIGNED_BLUR = 0.95
@@ -56,7 +56,7 @@ def _smoothed(signed: Tensor, unsigned: Tensor) -> tuple[Tensor, Tensor]:
 
     means = [each / each.sum(dim=1, keepdim=True) for each in sums]
     signed, unsigned = (along(part, dims, means) for part in (signed, unsigned))
-    around = blur(signed.sum(dim=2 if -1 in dims else -1, keepdim=True), _NEIGHBOURHOOD)
+    around = blur(signed.sum(dim=channel_dim(shape), keepdim=True), _NEIGHBOURHOOD)
     gate = 2 * unit(around.flatten(2)).sigmoid().view(around.shape)
     back = [each.T for each in sums]
     return (
@@ -76,14 +76,13 @@ def cells(region: Region) -> Groups:
     for shape in region.shapes:
         own = torch.arange(math.prod(shape)).view(shape)
         if _is_image(shape):
-            dims = side_dims(shape)
-            sides = [shape[dim] for dim in dims]
+            sides = [shape[dim] for dim in side_dims(shape)]
             own = patch_ids(sides, [min(s, PATCHES_PER_SIDE) for s in sides], torch.tensor(0))
-            own = own.unsqueeze(0 if -1 in dims else -1).expand(shape)
+            own = own.unsqueeze(channel_dim(shape)).expand(shape)
         ids.append(count + own.flatten())
         count += int(own.max()) + 1
     return Groups(torch.cat(ids)[None].to(region.x.device), count)
 
 
 def _is_image(shape: torch.Size) -> bool:
-    return len(shape) > 2 and shape[0 if -1 in side_dims(shape) else -1] <= COLOURS
+    return len(shape) > 2 and shape[channel_dim(shape)] <= COLOURS

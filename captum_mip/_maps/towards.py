@@ -49,7 +49,8 @@ class Towards(Course):
         has_fills = region.baselines is None
         self.is_rough = gradients and (has_fills or any(len(shape) > 2 for shape in region.shapes))
         self.kinds = N_FILLS if has_fills else 1
-        self.softness = _ROUGH_SOFTNESS if self.is_rough else self.softness
+        if self.is_rough:
+            self.softness = _ROUGH_SOFTNESS
         self._fills = Fills(region) if self.is_rough or has_fills else None
         self._touched = torch.zeros_like(region.x)
         self._detail: Tensor | None = None
@@ -76,11 +77,11 @@ class Towards(Course):
         share, moves = self._spaced(numbers), ends - region.x
         if self.is_rough and self._settings.n_samples:
             share = torch.full_like(share, _FIRST_MOVE)
-        if free is not None:
+        if free is not None and self.is_rough:
+            share = region.groups.spread(free * _FREE_MOVE)
+        elif free is not None:
             sweep = _SWEEP if self._gradients else _SWAP_SWEEP
-            share = region.groups.spread(
-                free * _FREE_MOVE if self.is_rough else free.lerp(share, sweep)
-            )
+            share = region.groups.spread(free.lerp(share, sweep))
         if not self._gradients:
             return ends.where(self._lots(numbers) < share, region.x), moves
         points = torch.addcmul(region.x, share, moves)

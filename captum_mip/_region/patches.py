@@ -28,3 +28,8 @@ def side_dims(shape: Sequence[int]) -> tuple[int, ...]:
     if count < 3:
         return () if count < 2 else (-2,) if shape[0] > shape[1] else (-1,)
     return tuple(range(-count, -1) if shape[-1] <= COLOURS < shape[0] else range(1 - count, 0))
+
+
+def channel_dim(shape: Sequence[int]) -> int:
+    """The dimension of an image or a volume that is not a side, counted from its end."""
+    return -len(shape) if -1 in side_dims(shape) else -1
