@@ -81,7 +81,7 @@ METHODS: dict[str, Method] = {
     "ours": ours,
     **{f"ours-{n}": partial(ours, n_samples=n) for n in (4, 64)},
     "ours-no-box": without("path.freedom", _alike),
-    "ours-fixed-share": without("path._TRAVEL", 0.0),
+    "ours-fixed-share": without("edge._TRAVEL", 0.0),
     "ours-one-fill": without("fills.N_FILLS", 1),
     "ours-one-half": without("path._halves", _undivided),
     "ours-no-noise": partial(ours, noise_std=0.0),

@@ -6,6 +6,7 @@ larger, and otherwise smaller, so the path follows the edge of the largest box. 
 score is its price: how long it stays held as the box grows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,16 +16,12 @@ from captum_mip import _lp as lp
 from captum_mip._boxes.loop import loop
 from captum_mip._boxes.plan import Settings
 from captum_mip._maps.courses import Course, pace
+from captum_mip._maps.edge import Edge
 from captum_mip._maps.prices import binding, freedom
 from captum_mip._region import has_integers
 from captum_mip._rows.probe import Probe
 from captum_mip._rows.tangents import closeness
 
-# The share of the groups that the first box frees, and the most that a whole path changes it.
-_FIRST_SHARE = 0.6
-_TRAVEL = 0.8
-# Margins are weighed in this share of their spread: less follows the nearest rival alone.
-_TEMPERATURE = 0.5
 # This many of the nearest rivals are dealt out in turn to two halves, which share the rest.
 _DEALT = 64
 # How far a row's limit follows its margin: the row of a broken margin binds.
@@ -45,15 +42,11 @@ class _Rows:
     Attributes:
         totals: [kinds, examples, columns], summed over each kind's points.
         signed: [kinds, examples, groups], likewise.
-        leads: [kinds, examples], how well the margin held at each kind's last point, in (−1, 1).
-        share: [examples, 1], of the groups that the next box frees.
     """
 
     count: int
     totals: Tensor
     signed: Tensor
-    leads: Tensor
-    share: Tensor
 
 
 class Path:
@@ -71,14 +64,13 @@ class Path:
         self._per_step = course.per_step(self._n_points)
         self._halves, nearest = _halves(probe.margins)
         self._kinds = min(len(nearest) * course.kinds, self._n_points)
-        weights = closeness(nearest.T).T[torch.arange(self._kinds) % len(nearest)]
-        self._duals = torch.full_like(weights, 1 / self._kinds) if course.is_rough else weights
-        live = probe.margins.isfinite()
-        values, count = probe.margins.where(live, 0), live.sum(dim=1, keepdim=True) + 1
-        mean = values.sum(dim=1, keepdim=True) / count
-        # Of the scores: those of the rivals, and the target's own, whose margin is zero.
-        self._spread = (((values - mean) * live).square().sum(1, keepdim=True) + mean**2) / count
-        self._room: Tensor | float = 0.0
+        kind_halves = [kind % len(nearest) for kind in range(self._kinds)]
+        # [kinds, examples]: the weight of each kind's row, and the lead at its last point.
+        self._duals = closeness(nearest.T).T[kind_halves]
+        if course.is_rough:
+            self._duals.fill_(1 / self._kinds)
+        self._leads = torch.zeros_like(self._duals)
+        self._edge = Edge(probe.margins, probe.function.condition.room)
 
     def scores(self) -> Tensor:
         rows, answer = loop(self._step(None, None), self._solve, self._next)
@@ -88,9 +80,9 @@ class Path:
         return self._course.scores(prices, self._signed)
 
     def _means(self, totals: Tensor, count: int) -> Tensor:
-        kinds = min(self._kinds, count)
-        counts = totals.new_tensor([len(range(kind, count, self._kinds)) for kind in range(kinds)])
-        return totals[:kinds] / counts[:, None, None]
+        kinds = range(min(self._kinds, count))
+        counts = totals.new_tensor([[[len(range(kind, count, self._kinds))]] for kind in kinds])
+        return totals[: len(kinds)] / counts
 
     def _solve(self, rows: _Rows) -> tuple[Tensor, Tensor]:
         """The columns' prices, and the rows' weights: their duals, averaged along the path."""
@@ -100,16 +92,16 @@ class Path:
             means = mean.lerp(means, self._course.distinct)
         costs, kinds = self._course.costs(means), len(means)
         if self._backend is not None:
-            free = self._free((costs * self._duals[:kinds, :, None]).sum(dim=0), rows)
-            limits = (costs * free).sum(dim=2) * (1 + _PULL * rows.leads[:kinds])
+            free = self._free((costs * self._duals[:kinds, :, None]).sum(dim=0))
+            limits = (costs * free).sum(dim=2) * (1 + _PULL * self._leads[:kinds])
             self._duals[:kinds] += (
                 binding(costs, limits, self._backend) * self._per_step / self._n_points
             )
         weights = self._duals[:kinds, :, None]
         return (costs * weights).sum(dim=0), weights
 
-    def _free(self, prices: Tensor, rows: _Rows) -> Tensor:
-        return freedom(prices, rows.share, self._course.softness)
+    def _free(self, prices: Tensor) -> Tensor:
+        return freedom(prices, self._edge.share, self._course.softness)
 
     def _next(self, rows: _Rows, answer: tuple[Tensor, Tensor]) -> _Rows | None:
         return None if rows.count == self._n_points else self._step(rows, answer[0])
@@ -117,52 +109,42 @@ class Path:
     def _step(self, rows: _Rows | None, prices: Tensor | None) -> _Rows:
         start = 0 if rows is None else rows.count
         numbers = range(start, min(start + self._per_step, self._n_points))
-        free = None if rows is None or prices is None else self._free(prices, rows)
-        points, moves = self._course.points(numbers, free)
-        gradients, leads, signs = self._measure(points, moves, numbers, rows is None)
+        points, moves = self._course.points(numbers, None if prices is None else self._free(prices))
+        gradients, margins, weights, lowest = self._measure(points, moves, numbers)
+        gradients = self._course.trusted(gradients, moves, margins, weights)
         new, signed = self._course.rows(gradients, moves, numbers)
         if rows is None:
-            totals, scores, blank = (
-                t.new_zeros(self._kinds, *t.shape[1:]) for t in (new, signed, leads)
-            )
-            rows = _Rows(0, totals, scores, blank, torch.full_like(leads[0, :, None], _FIRST_SHARE))
-            share = rows.share
-        else:
-            stride = _TRAVEL * len(numbers) / max(self._n_points - self._per_step, 12)
-            share = (rows.share + stride * leads.mean(dim=0)[:, None]).clamp(0.1, 0.97)
+            rows = _Rows(0, *(t.new_zeros(self._kinds, *t.shape[1:]) for t in (new, signed)))
+            self._edge.begin(lowest)
         kinds = torch.tensor([number % self._kinds for number in numbers], device=new.device)
         rows.totals.index_add_(0, kinds, new)
-        rows.leads[kinds[-self._kinds :]] = leads[-self._kinds :]
         if self._signed:
-            rows.signed.index_add_(0, kinds, signed * signs)
-        return replace(rows, count=numbers.stop, share=share)
+            rows.signed.index_add_(0, kinds, signed * self._signs(weights))
+        # Merged rows have no limits, so there the leads only size a later box.
+        if self._backend is not None or 0 < start < numbers.stop < self._n_points:
+            leads = self._edge.leads(lowest)
+            self._leads[kinds[-self._kinds :]] = leads[-self._kinds :]
+            if start:
+                self._edge.follow(leads, len(numbers) / max(self._n_points - self._per_step, 12))
+        return _Rows(numbers.stop, rows.totals, rows.signed)
 
-    def _measure(
-        self, points: Tensor, moves: Tensor, numbers: range, is_first: bool
-    ) -> list[Tensor]:
-        """At each point: its half's gradient, how well the margins hold, and a score's sign."""
+    def _measure(self, points: Tensor, moves: Tensor, numbers: range) -> Sequence[Tensor]:
+        """At each point: its half's gradient, the margins, their weights, and the lowest one."""
         probe, found = self._probe, []
         others = None if probe.model.gradients else self._course.others(points, moves, numbers)
-        least = probe.margins.amin(dim=1, keepdim=True)
         for run in probe.passes(range(len(points))):
             some = slice(run[0], run[-1] + 1)
             graph = probe.slopes(points[some], None if others is None else others[some])
             lowest = graph.margins.amin(dim=2, keepdim=True)
-            # A single margin has no spread but its own movement.
-            scale = _TEMPERATURE * (self._spread + (lowest - least).square() / 9).sqrt()
-            scale = scale.where(scale > 0, 1)
-            own = graph.margins + self._halves[[numbers[i] % len(self._halves) for i in run]]
+            own = graph.margins + self._halves[[n % len(self._halves) for n in numbers[some]]]
             # A slope should be that of the class against all rivals, and not the nearest alone.
-            near = closeness(own) if self._course.gives_slopes else (-own / scale).softmax(dim=2)
-            weights = near.nan_to_num()
-            signs = self._signs(weights) if self._signed else lowest
-            found.append((graph.gradient(weights), graph.margins, weights, lowest, scale, signs))
+            if self._course.gives_slopes:
+                weights = closeness(own).nan_to_num()
+            else:
+                weights = (-own / self._edge.scale(lowest)).softmax(dim=2).nan_to_num()
+            found.append((graph.gradient(weights), graph.margins, weights, lowest))
             del graph  # Free its activations before the next pass.
-        gradients, margins, weights, lowest, scale, signs = map(torch.cat, zip(*found, strict=True))
-        gradients = self._course.trusted(gradients, moves, margins, weights)
-        if is_first:
-            self._room = probe.function.condition.room * (least - lowest).amax(dim=0)
-        return [gradients, ((lowest + self._room) / scale).tanh()[..., 0], signs]
+        return found[0] if len(found) == 1 else [*map(torch.cat, zip(*found, strict=True))]
 
     def _signs(self, weights: Tensor) -> Tensor:
         """Against baselines a score supports the margin, unless a value is held on both sides."""
