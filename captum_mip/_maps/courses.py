@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from captum_mip._boxes.plan import Settings
 from captum_mip._region import Region
@@ -82,13 +81,11 @@ class Course(ABC):
         """[points, 1, 1]: numbers spread evenly over [0, 1], for each half of the rivals."""
         if not self._settings.n_samples:
             return self.region.x.new_zeros(1, 1, 1)
-        pairs = -(-len(numbers) // 2)
-        offsets = 0.25 + 0.5 * (np.arange(len(numbers)) % 2) + self._rng.uniform(-0.05, 0.05)
-        return self.region.x.new_tensor((np.arange(len(numbers)) // 2 + offsets) / pairs)[
-            :, None, None
-        ]
+        pairs, first = -(-len(numbers) // 2), 0.25 + self._rng.uniform(-0.05, 0.05)
+        spaced = [(first + index / 2) / pairs for index in range(len(numbers))]
+        return self.region.x.new_tensor(spaced).view(-1, 1, 1)
 
 
 def largest_one(values: Tensor) -> Tensor:
     """[examples, any], scaled so that each example's largest size is one."""
-    return normalize(values, p=torch.inf, eps=torch.finfo(values.dtype).tiny)
+    return values / values.abs().amax(dim=1, keepdim=True).clamp_min(torch.finfo(values.dtype).tiny)

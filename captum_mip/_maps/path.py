@@ -162,7 +162,7 @@ def _halves(margins: Tensor) -> tuple[Tensor, Tensor]:
     Rivals that pull a feature in opposite directions would cancel in one pooled gradient.
     """
     nearest, order = margins.topk(min(_DEALT, margins.shape[1]), largest=False)
-    if nearest.shape[1] < 2 or not nearest[:, 1].isfinite().any():
+    if nearest.shape[1] < 2 or nearest[:, 1].isposinf().all():
         return torch.zeros_like(margins)[None], nearest.T[:1]
     halves = [
         torch.zeros_like(margins).scatter_(1, order[:, 1 - h :: 2], torch.inf) for h in (0, 1)

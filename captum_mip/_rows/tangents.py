@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from captum_mip._rows.copies import Copies
 from captum_mip._rows.probe import Probe
@@ -43,11 +42,12 @@ def closeness(limits: Tensor) -> Tensor:
     """
     least = limits.amin(dim=-1, keepdim=True)
     # The median of the finite limits, by sorting: CUDA's own median is not deterministic.
-    middle = limits.isfinite().sum(dim=-1, keepdim=True).clamp_max(limits.shape[-1] - 1) // 2
+    middle = (limits < torch.inf).sum(dim=-1, keepdim=True).clamp_max(limits.shape[-1] - 1) // 2
     typical = limits.abs().sort().values.gather(-1, middle).nan_to_num(posinf=0)
     offset = least.abs() + _WEIGHT_FLOOR * typical
     offset = torch.where(offset > 0, offset, 1.0)
-    return normalize(offset / (limits - least + offset), p=1, dim=-1)
+    weights = offset / (limits - least + offset)
+    return weights / weights.sum(dim=-1, keepdim=True)
 
 
 def pointwise_tangents(
