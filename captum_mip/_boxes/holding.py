@@ -62,17 +62,17 @@ def _sampled(probe: Probe, proved: list[Boxes], reasons: dict[int, str], seed: i
     """``proved``, and a sampled box for each example that has a reason against a proof."""
     parts, limits = list(proved), alone(probe)
     some = torch.tensor([*reasons], dtype=torch.long)
-    samplers = sample_boxes(probe.take(some), limits[some], seed)
+    boxes = sample_boxes(probe.take(some), limits[some], seed)
     if reasons:
         region = probe.region.take(some)
-        widths = torch.stack([sampler.widths for sampler in samplers])
+        widths = torch.stack([box.widths for box in boxes])
         facts = [
             Facts("sampled", total, (s.rival,) if s.rival >= 0 else (), True, 0.0, reason, s.rival)
             for s, total, reason in zip(
-                samplers, widths.sum(dim=1).tolist(), reasons.values(), strict=True
+                boxes, widths.sum(dim=1).tolist(), reasons.values(), strict=True
             )
         ]
-        met = torch.cat([sampler.counterexample for sampler in samplers]).to(region.x)
+        met = torch.cat([box.counterexample for box in boxes]).to(region.x)
         parts.append(Boxes.of(region.examples, *region.corners(widths.to(region.x)), facts, met))
     lower, upper = probe.region.corners(limits)
     return replace(Boxes.joined(parts), alone_lower=lower, alone_upper=upper)

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -44,17 +44,35 @@ _VALUES_AT_ONCE = 2**22
 type Asking[T] = Generator[Tensor, Tensor, T]
 
 
-def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
-    """A finished sampler for each example, within the widths ``uncut``.
+@dataclass(frozen=True)
+class Sampled:
+    """An example's box, and all that is kept of its samples.
+
+    Attributes:
+        widths: [2 groups].
+        counterexample: [1, features], the last one met, of the class ``rival``.
+    """
+
+    widths: Tensor
+    counterexample: Tensor
+    rival: int
+
+
+def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampled]:
+    """A box for each example, within the widths ``uncut``.
 
     The examples share their calls, each of which may cost as much as its points do.
     """
     # Peeling reads single numbers all the time, so it stays on the CPU.
     region = probe.region.to(uncut.dtype)
     near = replace(probe, region=region, margins=probe.margins.cpu())
-    samplers = [Sampler(near.take(slice(i, i + 1)), seed) for i in range(len(uncut))]
-    runs = list(map(Sampler.run, samplers, uncut.cpu(), strict=True))
-    waiting = ((index, next(run)) for index, run in enumerate(runs))
+    found: dict[int, Sampled] = {}
+
+    def run(index: int, widths: Tensor) -> Asking[None]:
+        found[index] = yield from _Sampler(near.take(slice(index, index + 1)), seed).run(widths)
+
+    runs = list(itertools.starmap(run, enumerate(uncut.cpu())))
+    waiting = enumerate(map(next, runs))
     most = max(1, _VALUES_AT_ONCE // (4 * _POINTS * probe.region.x.shape[1]))
     asked = dict(itertools.islice(waiting, most))
     while asked:
@@ -64,7 +82,7 @@ def sample_boxes(probe: Probe, uncut: Tensor, seed: int) -> list[Sampler]:
             with suppress(StopIteration):
                 asked[index] = runs[index].send(own)
         asked.update(itertools.islice(waiting, most - len(asked)))
-    return samplers
+    return [found[index] for index in range(len(runs))]
 
 
 @torch.no_grad()
@@ -84,33 +102,28 @@ def _margins(probe: Probe, owners: Tensor, points: list[Tensor]) -> list[Tensor]
     return list(torch.cat(list(passes), dim=1).cpu().transpose(0, 1).split(counts))
 
 
-class Sampler:
-    """Samples the box of one example.
-
-    Attributes:
-        widths: [2 groups], the box.
-        counterexample: [1, features], the last one met, of the class ``rival``.
-    """
-
-    widths: Tensor
+class _Sampler:
+    """Samples the box of one example."""
 
     def __init__(self, probe: Probe, seed: int) -> None:
         self._probe, self._region, self._risk = probe, probe.region, _RISK
         self._generator = torch.Generator().manual_seed(seed % 2**63)
         self._peel = Peeler(probe.region)
-        self.counterexample, self.rival = probe.region.x * torch.nan, -1
+        self._met, self._rival = probe.region.x * torch.nan, -1
 
-    def run(self, uncut: Tensor) -> Asking[None]:
+    def run(self, uncut: Tensor) -> Asking[Sampled]:
         sample = yield from self._draw(uncut, _POINTS)
         is_narrow = self._region.choices is not None and uncut.count_nonzero() <= _NARROW
         if is_narrow:
             sample = yield from self._searched(sample)
         if is_narrow and not sample.broken.any():
-            self.widths = yield from self._widened(sample, uncut)
+            widths = yield from self._widened(sample, uncut)
         else:
-            self.widths = yield from self._peeled(sample, uncut)
-        if (needed(self._region, self.counterexample[None])[0] <= self.widths).all():
-            self.counterexample, self.rival = self._region.x * torch.nan, -1
+            widths = yield from self._peeled(sample, uncut)
+        if (needed(self._region, self._met[None])[0] <= widths).all():
+            return Sampled(widths, self._region.x * torch.nan, -1)
+        # A view would keep the whole sample in memory.
+        return Sampled(widths, self._met.clone(), self._rival)
 
     def _searched(self, sample: Sample) -> Asking[Sample]:
         """The trial that the best box passed, or a broken sample if the search gave up."""
@@ -182,7 +195,7 @@ class Sampler:
         broken, (lowest, rivals) = is_broken(self._probe, margins)[:, 0], margins[:, 0].min(dim=1)
         worst = int(lowest.argmin())
         if lowest[worst] < 0:
-            self.counterexample, self.rival = points[worst], int(rivals[worst])
+            self._met, self._rival = points[worst], int(rivals[worst])
         return Sample(widths, points, lowest, broken)
 
     def _cut(self, sample: Sample, turn: int) -> Tensor:

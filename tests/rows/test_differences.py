@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from captum_mip import MaximalInvariantPerturbation, patch_mask
+from captum_mip._boxes import holding, sampled
 from tests.helpers import Recorder, assert_same_map, attribute, explain, seeded
 
 WEIGHTS, X = seeded(6, 2), seeded(3, 6, seed=1)
@@ -79,3 +80,18 @@ def test_a_tie_is_not_counted_as_holding():
 def test_the_message_for_no_gradient_names_the_remedy(model):
     with pytest.raises((TypeError, ValueError), match="gradients=False"):
         explain(model, X)
+
+
+def test_a_finished_box_keeps_none_of_its_samples_in_memory(monkeypatch):
+    boxes = []
+
+    def sample_boxes(*arguments):
+        boxes.extend(sampled.sample_boxes(*arguments))
+        return boxes
+
+    monkeypatch.setattr(holding, "sample_boxes", sample_boxes)
+    called(in_numpy).explain(X, delta=3.0)
+    assert any(box.rival >= 0 for box in boxes)
+    for box in boxes:
+        assert box.counterexample.untyped_storage().nbytes() == X[0].nbytes
+        assert box.widths.untyped_storage().nbytes() <= 2 * X.nbytes
