@@ -87,7 +87,8 @@ class Frames:
             matrix[span, places], flags[places] = torch.from_numpy(column.numbers()), span.stop - 1
             if rows[column.sources].isna().any(axis=None):
                 raise column.error("has a missing value, which a torch module cannot take")
-        own = torch.tensor(rows.astype(float).to_numpy()) * x[:, flags]
+        # Rows with equal constants are proved together. A product would tell −0 from 0.
+        own = torch.tensor(rows.astype(float).to_numpy()).where(x[:, flags] > 0, 0)
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         return lambda points, near: model(
             (points @ matrix + points[:, flags] * own[near]).to(like.dtype).to(like.device)

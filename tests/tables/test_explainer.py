@@ -15,6 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 from captum_mip import RangeTable, TableExplainer, plots
+from captum_mip._boxes import holding, proved
 from tests.networks import fit
 
 RNG = np.random.default_rng(0)
@@ -254,3 +255,16 @@ def test_a_search_that_gives_up_still_ends_in_a_box_that_holds(monkeypatch):
 def test_a_row_that_cannot_move_is_its_own_box():
     frame = TableExplainer(rule, ROW).explain(ROW)[0].to_frame()
     assert frame.allowed["port"] == ["S"] and frame.lower["kin"] == frame.upper["kin"] == 1
+
+
+def test_rows_with_negative_values_are_proved_together(wine, monkeypatch):
+    frame, batches = pd.DataFrame(wine[1].numpy()), []
+
+    def prover(networks, *arguments):
+        batches.append(len(networks))
+        return proved.Prover(networks, *arguments)
+
+    monkeypatch.setattr(holding, "Prover", prover)
+    tables = TableExplainer(wine[0], frame).explain(frame[:8])
+    assert (frame[:8] < 0).any(axis=None) and batches == [8]
+    assert all(table.guarantee == "proved" for table in tables)
