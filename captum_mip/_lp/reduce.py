@@ -14,9 +14,9 @@ from captum_mip._lp.problem import TOLERANCE, Array, Backend, Program, Vertex
 Labels = NDArray[np.intp]
 
 # Up to this many columns one plain solve is faster than several merged ones.
-_PLAIN_COLUMNS = 600
+PLAIN_COLUMNS = 600
 # Rows added per round: more mean fewer rounds, but larger problems.
-_NEW_ROWS = 24
+NEW_ROWS = 24
 # Bundles cut per round, those with the largest duality gap: the same trade.
 _NEW_BUNDLES = 150
 
@@ -24,9 +24,9 @@ _NEW_BUNDLES = 150
 def solve_reduced(program: Program, backend: Backend) -> Vertex:
     """Solve a program whose columns lie in [0, 1] and gain 1, except the last (the slack)."""
     n_rows, n_columns = program.matrix.shape
-    if n_columns <= _PLAIN_COLUMNS and n_rows <= _NEW_ROWS:
+    if n_columns <= PLAIN_COLUMNS and n_rows <= NEW_ROWS:
         return backend(program)
-    active = np.argsort(program.limits - program.matrix[:, :-1].sum(axis=1))[:_NEW_ROWS]
+    active = np.argsort(program.limits - program.matrix[:, :-1].sum(axis=1))[:NEW_ROWS]
     labels = _first_bundles(program.matrix[active, :-1])
     while True:
         matrix = program.matrix[active]
@@ -34,7 +34,7 @@ def solve_reduced(program: Program, backend: Backend) -> Vertex:
         values = np.append(merged.values[labels], merged.values[-1])
         excess = program.matrix @ values - program.limits
         excess[active] = 0
-        violated = np.argsort(-excess)[:_NEW_ROWS]
+        violated = np.argsort(-excess)[:NEW_ROWS]
         violated = violated[excess[violated] > TOLERANCE]
         finer = _split(labels, 1 - merged.duals @ matrix[:, :-1], values[:-1])
         if not len(violated) and finer.max() == labels.max():
@@ -46,7 +46,7 @@ def solve_reduced(program: Program, backend: Backend) -> Vertex:
 
 def _first_bundles(matrix: Array) -> Labels:
     """Bundles of columns of about the same size, on a logarithmic scale."""
-    if matrix.shape[1] <= _PLAIN_COLUMNS:
+    if matrix.shape[1] <= PLAIN_COLUMNS:
         return np.arange(matrix.shape[1])
     size = np.log2(np.maximum(matrix.sum(axis=0), 1e-12))
     return _renumber((4 * (size - size.min())).astype(np.intp))

@@ -1,15 +1,14 @@
 """A step's LP: which rows bind, and from that, which groups come free."""
 
-import math
-
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from captum_mip import _lp as lp
 
-# A step's LP sees at most this many columns, evenly spaced by price: it needs only the duals.
-_MOST_COLUMNS = 600
+# A step's LP needs only its duals, so beyond this many, columns of about one price move as one.
+_MOST_COLUMNS = 64
 
 
 def freedom(prices: Tensor, shares: Tensor, softness: float) -> Tensor:
@@ -34,13 +33,23 @@ def binding(rows: Tensor, limits: Tensor, backend: lp.Solver) -> Tensor:
 
     ``rows`` has shape [rows, examples, columns], and ``limits`` [rows, examples].
     """
-    found = []
-    for problem in (
-        torch.cat([rows, limits[..., None]], dim=2).transpose(0, 1).cpu().double().numpy()
-    ):
-        matrix, step = problem[:, :-1], math.ceil((problem.shape[1] - 1) / _MOST_COLUMNS)
-        if step > 1:
-            matrix = step * matrix[:, np.argsort(matrix.sum(axis=0))[step // 2 :: step]]
-        duals = lp.solve(lp.Problem(matrix, problem[:, -1], 1.0, math.inf), backend).prices
-        found.append(duals / (duals.sum() or 1.0))
-    return torch.from_numpy(np.stack(found, axis=1)).to(rows.dtype).to(rows.device)
+    both = torch.cat([rows, limits[..., None]], dim=2).transpose(0, 1).cpu().double().numpy()
+    duals = lp.dual_shares(_bundled(both[..., :-1]), both[..., -1], backend)
+    return torch.from_numpy(duals.T).to(rows.dtype).to(rows.device)
+
+
+def _bundled(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[examples, rows, bundles]: equal shares of the columns that cost anything, by their cost.
+
+    Columns that cost nothing, such as a batch's padding, leave the bundles as they are.
+    """
+    count, costs = rows.shape[2], rows.sum(axis=1, keepdims=True)
+    if count <= _MOST_COLUMNS:
+        return rows
+    size = np.maximum(np.count_nonzero(costs, axis=2, keepdims=True) / _MOST_COLUMNS, 1)
+    edges = count - size * np.arange(_MOST_COLUMNS, -1, -1)
+    ordered = np.take_along_axis(rows, costs.argsort(axis=2), axis=2)
+    # A column that an edge cuts goes to both bundles in part.
+    cut = edges.astype(np.intp).clip(max=count - 1)
+    sums, own = (np.take_along_axis(each, cut, axis=2) for each in (ordered.cumsum(2), ordered))
+    return np.diff(sums - (cut + 1 - edges) * own, axis=2)

@@ -22,8 +22,8 @@ def random_problem(n_rows, n_columns, penalty, seed=0, size=1.0):
 def test_the_reduced_solve_equals_the_plain_one(monkeypatch, shape, penalty, seed):
     problem = random_problem(*shape, penalty, seed)
     reduced = lp.solve(problem, highs.solve)
-    monkeypatch.setattr(reduce, "_PLAIN_COLUMNS", math.inf)
-    monkeypatch.setattr(reduce, "_NEW_ROWS", math.inf)
+    monkeypatch.setattr(reduce, "PLAIN_COLUMNS", math.inf)
+    monkeypatch.setattr(reduce, "NEW_ROWS", math.inf)
     plain = lp.solve(problem, highs.solve)
     assert reduced.objective == pytest.approx(plain.objective, rel=1e-8)
     np.testing.assert_allclose(reduced.widths, plain.widths, atol=1e-6)

@@ -12,7 +12,7 @@ from captum.metrics import sensitivity_max
 from captum_mip import MaximalInvariantPerturbation as MIP
 from captum_mip import _lp as lp
 from captum_mip import patch_mask
-from captum_mip._maps.prices import freedom
+from captum_mip._maps.prices import binding, freedom
 from captum_mip._maps.smoothing import smoothed
 from captum_mip._region import Groups, Region
 from captum_mip.metrics import masking_curve
@@ -213,3 +213,23 @@ def test_a_gradients_size_counts_where_the_neighbourhood_supports_the_class(chan
     size = smoothed(region, x[None], torch.ones_like(x)[None])[1]
     size = size.view(image.shape).movedim(channels, 0)
     assert size[..., :16].min() > 2 * size[..., 40:].max() > 0
+
+
+@pytest.mark.parametrize("columns", [5, 60, 64, 65, 150, 1000])
+def test_a_steps_duals_do_not_depend_on_padding_or_on_the_other_examples(columns):
+    units = 1e4 ** torch.arange(-5, 6).double()[:, None]
+    rows = seeded(6, 11, columns).double().exp() * units
+    limits, solver = 0.3 * rows.sum(dim=2), lp.Solver("highs")
+    together = binding(torch.nn.functional.pad(rows, (0, 70)), limits, solver)
+    alone = [binding(rows[:, [i]], limits[:, [i]], solver) for i in range(11)]
+    torch.testing.assert_close(together, torch.cat(alone, dim=1))
+    torch.testing.assert_close(together.sum(dim=0), torch.ones(11).double())
+
+
+@pytest.mark.parametrize("columns", [40, 65, 1000])
+def test_the_row_that_binds_in_the_whole_lp_binds_in_the_bundled_one(columns):
+    rows = seeded(3, 1, columns).double().exp()
+    limits, solver = rows.sum(dim=2) * torch.tensor([[0.9], [0.1], [0.8]]), lp.Solver("highs")
+    whole = lp.solve(lp.Problem(rows[:, 0].numpy(), limits[:, 0].numpy(), 1.0, math.inf), solver)
+    assert (whole.prices > 0).tolist() == [False, True, False]
+    assert binding(rows, limits, solver).flatten().tolist() == [0, 1, 0]
