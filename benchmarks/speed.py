@@ -66,23 +66,38 @@ def table() -> Iterator[Case]:
     model = trained.model
     for count in (1, 200):
         x = trained.held_out[:count]
-        target, peer = model(x).argmax(dim=1), attr.IntegratedGradients(model).attribute
-
-        def in_parts(
-            size: int, x: Tensor = x, target: Tensor = target, peer: Callable = peer
-        ) -> list:
-            # Its time grows as the square of the batch.
-            return [
-                peer(a, target=b) for a, b in zip(x.split(size), target.split(size), strict=True)
-            ]
-
-        calls = {
-            f"{PEER}, {size} a call": partial(in_parts, size)
-            for size in {1: (1,), 200: (20, 50)}[count]
-        }
-        calls["attribute"] = partial(MIP(model).attribute, x, target)
+        target = model(x).argmax(dim=1)
+        calls = _beside_parts(model, x, target, {1: (1,), 200: (20, 50)}[count])
         calls["explain"] = partial(MIP(model).explain, x, target, delta=1.5)
         yield f"Digits, {count}", model, calls
+
+
+def small() -> Iterator[Case]:
+    """Convolutions on 28×28 images and on signals of 1,000 steps, untrained."""
+    torch.manual_seed(0)
+    kinds = {
+        "Small image": (nn.Conv2d, nn.MaxPool2d(2), 3, (1, 28, 28)),
+        "Signal": (nn.Conv1d, nn.MaxPool1d(4), 7, (2, 1000)),
+    }
+    for name, (conv, pool, kernel, shape) in kinds.items():
+        layers = conv(shape[0], 16, kernel), nn.ReLU(), pool, conv(16, 32, kernel), nn.ReLU(), pool
+        model = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(10)).eval()
+        for count, sizes in ((1, (1,)), (64, (2, 8))):
+            x = torch.rand(count, *shape)
+            yield f"{name}, {count}", model, _beside_parts(model, x, model(x).argmax(dim=1), sizes)
+
+
+def _beside_parts(
+    model: nn.Module, x: Tensor, target: Tensor, sizes: tuple[int, ...]
+) -> dict[str, Call]:
+    """The peer's time grows as the square of the batch, so it gets the batch in parts."""
+    peer = attr.IntegratedGradients(model).attribute
+
+    def in_parts(size: int) -> list:
+        return [peer(a, target=b) for a, b in zip(x.split(size), target.split(size), strict=True)]
+
+    calls: dict[str, Call] = {f"{PEER}, {size} a call": partial(in_parts, size) for size in sizes}
+    return calls | {"attribute": partial(MIP(model).attribute, x, target)}
 
 
 def scaling() -> Iterator[Case]:
@@ -155,7 +170,7 @@ def paper() -> Iterator[Case]:
 
 
 GROUPS = {name: partial(on_photos, name) for name in photos.MODELS} | {
-    group.__name__: group for group in (sentences, table, scaling, tokens, memory, paper)
+    group.__name__: group for group in (sentences, table, small, scaling, tokens, memory, paper)
 }
 
 

@@ -24,8 +24,9 @@ _FREE_MOVE = 0.9
 # A gradient also prices the moves to the fills that its point did not head for: the mean, and
 # the blur.
 _OTHER_FILLS = 0.25, 0.55
-# What the size of a rough gradient counts beside the signed part.
-_SIZE_WEIGHT = 0.8
+# What the size of a rough gradient counts beside the signed part. More keeps the map on the
+# object, and lets a transformer's spikes through.
+_SIZE_WEIGHT = 1.1
 # How far every patch moves in the first step.
 _FIRST_MOVE = 0.35
 # On a table or text, this much of each move sweeps from the input to the baseline, whether the
