@@ -118,9 +118,9 @@ def agree(one: Tensor, other: Tensor, peers: Tensor, output: Tensor, share: floa
     if one.numel() != other.numel():
         return False
     one = one.reshape(other.shape)
-    if (is_equal := torch.equal(one, other)) or not other.is_floating_point():
-        return is_equal
-    # All on the device, which is then waited for only once more.
+    if not other.is_floating_point() or not other.numel():
+        return torch.equal(one, other)
+    # All on the device, which is then waited for once.
     high, low = (each.nan_to_num(*[-torch.inf] * 3).amax() for each in (peers, -peers))
     size = output.nan_to_num(0, 0, 0).abs().amax().to(high).maximum(high).maximum(low)
     eps = torch.finfo(output.dtype if output.is_floating_point() else other.dtype).eps

@@ -124,7 +124,7 @@ def _steady(model: Model, trial: Trial) -> Model:
             again = _output(model, trial.examples)
         except Exception as error:
             raise ValueError(f"{_UNSTEADY} The second call failed: {error}") from error
-        if agree(again, last, last, last, share=1e-4):
+        if torch.equal(again, last) or agree(again, last, last, last, share=1e-4):
             count = len(trial.examples) if model.splittable else 1
             return replace(model, sample=again, cost=max(1, trial.tape.cost // count))
         last = again
