@@ -188,4 +188,5 @@ def _positive(values: Tensor) -> Tensor:
     size = values.abs().mean(dim=-1, keepdim=True)
     scaled = values / (_KNEE * size).where(size > 0, 1)
     # This is (v + √(v² + 1)) / 2, without its cancellation below zero.
-    return scaled.asinh().exp() * (size * _KNEE / 2)
+    root = scaled.square().add_(1).sqrt_().add_(scaled.abs())
+    return root.where(scaled > 0, root.reciprocal()) * (size * _KNEE / 2)
